@@ -1,0 +1,167 @@
+"""Loading and saving: our folders, the authors', stock models' and LoRA adapters, all through one strict path."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.errors import HFValidationError
+from safetensors import SafetensorError
+from transformers import AutoConfig, PreTrainedConfig
+from transformers.utils import cached_file, is_peft_available
+
+from .backbones import BACKBONES, STOCK_TYPES
+from .configuration_cambrian_p import CambrianPConfig
+from .released import KEY_MAPPING, RELEASED_TYPES, convert_config, measure
+from .remote_code import save_code
+
+_HUB_KEYS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_MODEL_CLASS = "modeling_cambrian_p.CambrianPForConditionalGeneration"
+AUTO_MAP = {
+    "AutoConfig": "configuration_cambrian_p.CambrianPConfig",
+    "AutoModel": _MODEL_CLASS,
+    "AutoModelForImageTextToText": _MODEL_CLASS,
+}
+
+
+def hub_kwargs(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {key: kwargs[key] for key in _HUB_KEYS if key in kwargs}
+
+
+@contextmanager
+def fetching(name: Any, advice: str = "") -> Iterator[None]:
+    """Turn the many ways in which a checkpoint can be out of reach into one line."""
+    try:
+        yield
+    except SafetensorError as error:
+        raise ValueError(f"{name} has a damaged weights file ({error}); download or copy it again.") from error
+    except (OSError, HFValidationError) as error:
+        if Path(name).is_dir():
+            raise
+        raise OSError(
+            f"{name} is not a folder here, and cannot be fetched from the Hub; check the name, your connection and "
+            f"your login, or name a local folder{advice}."
+        ) from error
+
+
+def stored_config(name: Any, **hub: Any) -> dict[str, Any]:
+    """A checkpoint's `config.json` as it is written, if it is one that we can open."""
+    stored = PreTrainedConfig.get_config_dict(name, **hub)[0]
+    if not stored:
+        raise FileNotFoundError(f"{name} has no config.json; name a checkpoint folder or a model on the Hub.")
+    if stored.get("model_type") not in (CambrianPConfig.model_type, *RELEASED_TYPES, *STOCK_TYPES):
+        raise ValueError(
+            f"{name} is a {stored.get('model_type')} model; use Cambrian-P, Cambrian-S, Qwen2.5-VL, Qwen3-VL or SmolVLM2."
+        )
+    return stored
+
+
+def load_config(name: Any, **hub: Any) -> CambrianPConfig:
+    """Our configuration for any supported checkpoint. A stock model's has no pose head."""
+    if stored_config(name, **hub)["model_type"] not in STOCK_TYPES:
+        return CambrianPConfig.from_pretrained(name, **hub)
+    stock = AutoConfig.from_pretrained(name, **hub)
+    return CambrianPConfig(vlm_config=stock, dtype=stock.dtype, has_pose_head=False)
+
+
+def adapter_base(name: Any, **hub: Any) -> tuple[str, str] | None:
+    """The model and revision that a LoRA folder was trained on; None for any other checkpoint."""
+    file = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False, **hub)
+    if file is None:
+        return None
+    adapter = json.loads(Path(file).read_bytes())
+    if not adapter["base_model_name_or_path"]:
+        raise ValueError(f"{file} names no base model; set its base_model_name_or_path.")
+    return adapter["base_model_name_or_path"], adapter.get("revision") or "main"
+
+
+class CheckpointMixin:
+    config: Any
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Load a checkpoint of ours, the authors' or a stock model's. A missing or unexpected tensor is an error."""
+        name, hub = pretrained_model_name_or_path, hub_kwargs(kwargs)
+        stored = stored_config(name, **hub)
+        kind = stored["model_type"]
+        if kind == CambrianPConfig.model_type and (base := adapter_base(name, **hub)):
+            return cls._from_adapter(name, *base, **kwargs)
+        if kind != CambrianPConfig.model_type:
+            if not isinstance(config := kwargs.get("config"), PreTrainedConfig):
+                config = kwargs["config"] = load_config(name, **hub)
+            kwargs["key_mapping"] = KEY_MAPPING if kind in RELEASED_TYPES else BACKBONES[kind].key_mapping
+            if kind in RELEASED_TYPES:
+                measured = CambrianPConfig(**convert_config(stored | measure(name, **hub), name))
+                attention = config._attn_implementation
+                config.vlm_config, config.num_text_tokens = measured.vlm_config, measured.num_text_tokens
+                config._attn_implementation = attention
+
+        wants_report = kwargs.pop("output_loading_info", False)
+        model, report = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)  # type: ignore[misc]
+        for problem, keys in (("lacks", report["missing_keys"]), ("has unexpected", report["unexpected_keys"])):
+            if keys:
+                names = ", ".join(sorted(keys)[:4]) + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")
+                hint = (
+                    " (model.rec_head.* in the authors' files)" if kind in RELEASED_TYPES and "pose_" in names else ""
+                )
+                raise ValueError(
+                    f"{name} {problem} tensors: {names}{hint}. It does not match its config.json; download it again "
+                    "or choose another revision."
+                )
+        model._weight_conversions = []  # or saving would write the foreign tensor names under our config
+        return (model, report) if wants_report else model
+
+    @classmethod
+    def from_backbone(cls, name_or_path: Any, **kwargs: Any) -> Any:
+        """Add camera tokens and a new head to a stock model or to Cambrian-S. An existing head is kept.
+
+        Fields of `CambrianPConfig` may be given beside `from_pretrained`'s arguments.
+        """
+        config = load_config(name_or_path, **hub_kwargs(kwargs))
+        config.has_pose_head = True
+        for key in CambrianPConfig.__annotations__.keys() & kwargs.keys():
+            setattr(config, key, kwargs.pop(key))
+        return cls.from_pretrained(name_or_path, config=config, **kwargs)
+
+    @classmethod
+    def _from_adapter(cls, name: Any, base: str, base_revision: str, **kwargs: Any) -> Any:
+        hub = hub_kwargs(kwargs)
+        config = kwargs.pop("config", None) or load_config(name, **hub)
+        trained, config.pose_head_trained = config.pose_head_trained, False  # the head is in the adapter's file
+        wants_report = kwargs.pop("output_loading_info", False)
+        for key in ("adapter_kwargs", "revision", "subfolder"):
+            kwargs.pop(key, None)
+        with fetching(base, f" as base_model_name_or_path in {name}/adapter_config.json"):
+            model, report = cls.from_pretrained(
+                base, config=config, revision=base_revision, output_loading_info=True, **kwargs
+            )
+        if is_peft_available():
+            from peft import PeftConfig, PeftModel
+        else:
+            raise ImportError(f"{name} is a LoRA adapter; install peft to load it.")
+        adapted = PeftModel(model, PeftConfig.from_pretrained(name, **hub))
+        loaded = adapted.load_adapter(name, "default", **hub)
+        if wrong := [*loaded.missing_keys, *loaded.unexpected_keys]:
+            raise ValueError(f"{name} does not fit {base}: {wrong[0]} is missing or unexpected; restore either one.")
+        model = adapted.merge_and_unload().eval()
+        for parameter in model.parameters():
+            parameter.requires_grad_(parameter.is_floating_point())
+        model.config.pose_head_trained = trained
+        model.name_or_path = model.config.name_or_path = str(name)
+        return (model, report) if wants_report else model
+
+    def save_config(self, folder: Any, adapter_only: bool = False) -> None:
+        """Write the configuration, and the code that `trust_remote_code=True` needs where we are not installed."""
+        self.config.auto_map = dict(AUTO_MAP)
+        self.config.save_pretrained(folder)
+        if adapter_only:  # the base model's files hold the weights, and say how they are stored
+            config = json.loads(Path(folder, "config.json").read_bytes())
+            config.pop("quantization_config", None)
+            Path(folder, "config.json").write_text(json.dumps(config, indent=2) + "\n")
+        save_code(Path(__file__).with_name("modeling_cambrian_p.py"), folder)
+
+    def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:
+        if is_main_process:
+            self.save_config(save_directory)
+        super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]

@@ -1,0 +1,289 @@
+"""A video language model with one camera token a frame and a pose head (paper, Sections 3.1 and 3.2)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModel, Cache, PreTrainedModel
+from transformers import initialization as init
+from transformers.utils import ModelOutput, can_return_tuple
+
+from .backbones import BACKBONES, PIXEL_INPUTS
+from .checkpoints import CheckpointMixin
+from .configuration_cambrian_p import CambrianPConfig
+from .generation import PoseGenerationMixin
+from .pose_head import ENCODING_SIZE, PoseBlock, PoseHead
+from .pose_loss import PoseLossSettings, pose_loss_parts
+from .released import UNUSED_TENSORS
+from .tokens import IGNORED_LABEL, TokenType
+
+POSE_MODULES = ("camera_tokens", "pose_head")
+
+
+@dataclass
+class CambrianPOutput(ModelOutput):
+    """
+    Args:
+        loss: `text_loss + weight * pose_loss` (equation 2).
+        logits: `(batch, kept positions, vocabulary)`; with `labels`, `(labelled positions, vocabulary)`.
+        poses: One `(frames, 9)` encoding for each video.
+        is_metric: Whether their translations are metres.
+        pose_encodings: Every pass of the head, padded: `(passes, videos, frames, 9)`.
+        camera_states: The language model's output at the camera tokens, `(frames of all videos, hidden)`.
+        pose_loss: The weighted sum of the translation, rotation and field-of-view losses.
+    """
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    cache: Cache | None = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    attentions: tuple[Tensor, ...] | None = None
+    poses: tuple[Tensor, ...] | None = None
+    is_metric: bool | None = None
+    pose_encodings: Tensor | None = None
+    camera_states: Tensor | None = None
+    text_loss: Tensor | None = None
+    pose_loss: Tensor | None = None
+    translation_loss: Tensor | None = None
+    rotation_loss: Tensor | None = None
+    fov_loss: Tensor | None = None
+
+
+class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGenerationMixin):
+    """Upstream's headless vision-language model, with the text head, camera tokens and pose head beside it."""
+
+    config_class = CambrianPConfig
+    base_model_prefix = "model"
+    input_modalities = ("image", "video", "text")
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+    _supports_flash_attn = True
+    _supports_attention_backend = True
+    _no_split_modules = ["PoseHead"]
+    _skip_keys_device_placement = ["cache"]
+    _keys_to_ignore_on_load_unexpected = [UNUSED_TENSORS]
+
+    def __init__(self, config: CambrianPConfig) -> None:
+        super().__init__(config)
+        text = config.get_text_config()
+        self.backbone = BACKBONES[config.vlm_config.model_type](config)
+        self.model = AutoModel.from_config(config.vlm_config)
+        self.lm_head = nn.Linear(text.hidden_size, text.vocab_size, bias=False)
+        self._tied_weights_keys = {"lm_head.weight": f"model.{self.backbone.language}.embed_tokens.weight"}
+        if config.has_pose_head:
+            self.camera_tokens = nn.Embedding(2, text.hidden_size)
+            self.pose_head = PoseHead(config)
+        if not config.pose_head_trained:
+            self._keys_to_ignore_on_load_missing = [rf"^{name}\." for name in POSE_MODULES]
+        self.post_init()
+
+    @torch.no_grad()
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Linear | nn.Embedding):
+            init.normal_(module.weight, std=0.02)
+            if isinstance(module, nn.Linear) and module.bias is not None:
+                init.zeros_(module.bias)
+                if module.out_features == ENCODING_SIZE:
+                    # The passes add up to "no motion" and a field of view of one radian, on the live side of the ReLU.
+                    start = torch.tensor([0.0] * 6 + [1.0] * 3, device=module.bias.device)
+                    init.copy_(module.bias, start / self.config.pose_num_passes)
+        elif isinstance(module, PoseBlock):
+            init.constant_(module.attention_scale, 0.01)
+            init.constant_(module.mlp_scale, 0.01)
+        elif isinstance(module, PoseHead):
+            init.zeros_(module.initial_pose)
+        else:
+            super()._init_weights(module)
+
+    @property
+    def language_model(self) -> PreTrainedModel:
+        return self.model.get_submodule(self.backbone.language)
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.language_model.get_input_embeddings()
+
+    def set_input_embeddings(self, value: nn.Module) -> None:
+        self.language_model.set_input_embeddings(value)
+
+    def require_pose_head(self) -> None:
+        if not (self.config.has_pose_head and self.config.pose_head_trained):
+            raise ValueError(
+                f"{self.name_or_path or 'This model'} has no trained pose head, so it gives no poses; use a "
+                "Cambrian-P checkpoint, or train a head with `cambrian-p train`."
+            )
+
+    def encode(self, pixel_values: Tensor, **layout: Tensor | None) -> Tensor:
+        """The processor's pixel inputs to `visual_features`, `(visual tokens, levels, hidden)`."""
+        given = {key: value for key, value in layout.items() if value is not None}
+        return self.backbone.encode(self.model, pixel_values, **given)
+
+    def token_types(self, input_ids: Tensor) -> Tensor:
+        """`mm_token_type_ids` for inputs from a stock processor that returns none."""
+        return (input_ids == self.config.vlm_config.image_token_id).long()
+
+    def positions(self, token_types: Tensor, attention_mask: Tensor | None, image_grid_thw: Tensor | None) -> Tensor:
+        """`position_ids`, counted from 0. Qwen-VL's have a leading dimension of 3."""
+        mask = torch.ones_like(token_types) if attention_mask is None else attention_mask[:, -token_types.shape[1] :]
+        return self.backbone.positions(self.model, token_types, mask, image_grid_thw)
+
+    def predict_poses(self, camera_states: Tensor, camera_types: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """Run the head on each video's camera states. Returns all passes, padded, and each video's last pass."""
+        starts = (camera_types == TokenType.FIRST_CAMERA).nonzero()[1:, 0]
+        videos = list(camera_states.tensor_split(starts.cpu()))
+        present = pad_sequence([video.new_ones(len(video), dtype=torch.bool) for video in videos], batch_first=True)
+        encodings = self.pose_head(pad_sequence(videos, batch_first=True), present)
+        return encodings, tuple(poses[: len(video)] for poses, video in zip(encodings[-1], videos, strict=True))
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        mm_token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        cache: Cache | None = None,
+        pixel_values: Tensor | None = None,
+        visual_features: Tensor | None = None,
+        labels: Tensor | None = None,
+        pose_labels: Tensor | None = None,
+        pose_mask: Tensor | None = None,
+        fov_mask: Tensor | None = None,
+        is_metric: Tensor | None = None,
+        num_items_in_batch: Tensor | int | None = None,
+        num_posed_videos: Tensor | int | None = None,
+        output_poses: bool | None = None,
+        logits_to_keep: int | Tensor = 0,
+        use_cache: bool | None = None,
+        video_metadata: Any = None,
+        **kwargs: Any,
+    ) -> CambrianPOutput:
+        """Run the model on the processor's output.
+
+        Args:
+            visual_features: The result of `encode`, in place of `pixel_values`.
+            labels: Aligned with `input_ids`; -100 where there is no text loss.
+            pose_labels: Encodings `(videos, frames, 9)`, with the masks and `is_metric` of `pose_loss_parts`.
+            num_items_in_batch: The text loss's divisor, if it should span several batches.
+            num_posed_videos: The same for the pose loss.
+            output_poses: By default, poses are returned if there are camera tokens and a trained head.
+            video_metadata: Unused here; `post_process_poses` reads it from the same inputs.
+        """
+        if output_poses:
+            self.require_pose_head()
+        layout = {key: kwargs.pop(key, None) for key in PIXEL_INPUTS[1:]}
+        if pixel_values is not None:
+            visual_features = self.encode(pixel_values, **layout)
+        if visual_features is None:
+            types = torch.zeros_like(input_ids)
+        else:
+            types = self.token_types(input_ids) if mm_token_type_ids is None else mm_token_type_ids
+        if position_ids is None:
+            position_ids = self.positions(types, attention_mask, layout["image_grid_thw"])
+            if cache is not None and cache.get_seq_length():
+                if position_ids.ndim == 3:
+                    raise ValueError("With a filled cache, Qwen-VL needs position_ids that continue `positions()`.")
+                past = cache.get_seq_length() if attention_mask is None else attention_mask[:, : -types.shape[1]].sum(1)
+                position_ids = position_ids + torch.as_tensor(past, device=types.device).view(-1, 1)
+
+        supervised = labels is not None or pose_labels is not None
+        is_camera = types >= TokenType.FIRST_CAMERA
+        outputs = self.language_model(
+            **self._embed(input_ids, types, visual_features, supervised),
+            attention_mask=attention_mask,
+            position_ids=position_ids,
+            cache=cache,
+            use_cache=False if supervised and use_cache is None else use_cache,
+            **kwargs,
+        )
+        hidden = outputs.last_hidden_state
+        fields = {key: outputs.get(key) for key in ("cache", "hidden_states", "attentions")}
+
+        if labels is None:
+            kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+            fields["logits"] = self.lm_head(hidden[:, kept])
+        else:
+            fields |= self._text_loss(hidden, labels, num_items_in_batch)
+
+        if visual_features is not None and is_camera.any():
+            fields["camera_states"] = hidden[is_camera.to(hidden.device)]
+            trained = self.config.pose_head_trained and output_poses is not False
+            if trained or pose_labels is not None:
+                encodings, poses = self.predict_poses(fields["camera_states"], types[is_camera])
+                fields["pose_encodings"] = encodings
+                if trained:
+                    fields |= {"poses": poses, "is_metric": self.config.is_metric}
+                if pose_labels is not None:
+                    fields |= self._pose_loss(encodings, pose_labels, pose_mask, fov_mask, is_metric, num_posed_videos)
+        elif output_poses or pose_labels is not None:
+            raise ValueError("Poses need a video with camera tokens; process one with camera_tokens=True.")
+
+        if supervised:
+            loss = fields.get("text_loss", hidden.new_zeros((), dtype=torch.float32))
+            if pose_labels is not None:
+                loss = loss + PoseLossSettings(**self.config.pose_loss).weight * fields["pose_loss"].to(loss.device)
+            elif self.config.has_pose_head:
+                # Every rank must use every weight once in every step, or distributed training waits for ever.
+                unused = fields["pose_encodings"] if "pose_encodings" in fields else self.pose_head(hidden[:1, -1:])
+                loss = loss + 0 * unused.sum().to(loss.device)
+            fields["loss"] = loss
+        return CambrianPOutput(**fields)
+
+    def _embed(self, input_ids: Tensor, types: Tensor, features: Tensor | None, supervised: bool) -> dict[str, Any]:
+        embeds = self.get_input_embeddings()(input_ids)
+        if features is None and not supervised:
+            return {"inputs_embeds": embeds}
+        if features is None:  # as above: a batch without frames still runs the tower
+            blank = self.encode(**{key: value.to(input_ids.device) for key, value in self.backbone.blank().items()})
+            embeds, features = embeds + 0 * blank.sum().to(embeds), blank[:0]
+
+        types, features = types.to(embeds.device), features.to(embeds)
+        is_visual, is_camera = types == TokenType.VISUAL, types >= TokenType.FIRST_CAMERA
+        if (slots := int(is_visual.sum())) != len(features):
+            raise ValueError(
+                f"The prompt has {slots} visual positions but the pixels give {len(features)} features; pass all of "
+                "the processor's output, uncut."
+            )
+        embeds = embeds.index_put((is_visual,), features[:, 0])
+        if self.config.has_pose_head:
+            cameras = self.camera_tokens(types[is_camera] - TokenType.FIRST_CAMERA)
+            embeds = embeds.index_put((is_camera,), cameras.to(embeds))
+        elif is_camera.any():
+            raise ValueError("This model has no camera tokens; process the video with camera_tokens=False.")
+        return {"inputs_embeds": embeds} | self.backbone.language_inputs(features, is_visual)
+
+    def _text_loss(self, hidden: Tensor, labels: Tensor, divisor: Tensor | int | None) -> dict[str, Tensor]:
+        targets = labels[:, 1:].to(hidden.device)
+        labelled = targets != IGNORED_LABEL
+        logits = self.lm_head(hidden[:, :-1][labelled])
+        total = F.cross_entropy(logits.float(), targets[labelled].to(logits.device), reduction="sum")
+        count = torch.as_tensor(len(logits) if divisor is None else divisor, device=total.device)
+        return {"logits": logits, "text_loss": total / count.clamp(min=1)}
+
+    def _pose_loss(
+        self,
+        encodings: Tensor,
+        labels: Tensor,
+        pose_mask: Tensor | None,
+        fov_mask: Tensor | None,
+        is_metric: Tensor | None,
+        divisor: Tensor | int | None,
+    ) -> dict[str, Tensor]:
+        if labels.shape != encodings.shape[1:]:
+            raise ValueError(
+                f"pose_labels has shape {tuple(labels.shape)}, but should have {tuple(encodings.shape[1:])}."
+            )
+        if is_metric is None:
+            raise ValueError("pose_labels needs is_metric, one flag for each video: scale is never assumed.")
+        settings = PoseLossSettings(**self.config.pose_loss)
+        pose_mask = labels[..., :7].isfinite().all(-1) if pose_mask is None else pose_mask
+        fov_mask = labels[..., 7:].isfinite().all(-1) if fov_mask is None else fov_mask
+        parts = pose_loss_parts(encodings.to(labels.device), labels, pose_mask, fov_mask, is_metric, settings)
+        count = torch.as_tensor(pose_mask.any(-1).sum() if divisor is None else divisor, device=parts.device)
+        translation, rotation, fov = parts.sum(0) / count.clamp(min=1)
+        total = (
+            settings.translation_weight * translation + settings.rotation_weight * rotation + settings.fov_weight * fov
+        )
+        return {"pose_loss": total, "translation_loss": translation, "rotation_loss": rotation, "fov_loss": fov}

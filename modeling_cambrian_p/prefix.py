@@ -1,0 +1,104 @@
+"""A prompt that has been run up to the end of its frames, so that any number of questions can follow it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+QUESTIONS_AT_ONCE = 32
+
+
+class VideoPrefix:
+    """Owns its cache and positions, so several can share one model."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.cache = DynamicCache(config=model.config)
+        self.next_position = 0
+
+    def __len__(self) -> int:
+        return self.cache.get_seq_length()
+
+    @torch.inference_mode()
+    def extend(self, input_ids: Tensor, token_types: Tensor, features: Tensor, grids: Tensor | None) -> Tensor | None:
+        """Append tokens `(length,)` and their visual features. Returns the states at their camera tokens."""
+        input_ids, token_types = input_ids[None].to(self.model.device), token_types[None].to(self.model.device)
+        positions = self.model.positions(token_types, None, grids) + self.next_position
+        output = self.model(
+            input_ids,
+            mm_token_type_ids=token_types,
+            position_ids=positions,
+            visual_features=features,
+            cache=self.cache,
+            use_cache=True,
+            output_poses=False,
+            logits_to_keep=torch.zeros(0, dtype=torch.long),
+        )
+        self.next_position = int(positions.max()) + 1
+        return output.camera_states
+
+    @torch.inference_mode()
+    def answer(self, endings: Sequence[Tensor], max_new_tokens: int, **sampling: Any) -> list[list[int]]:
+        """Continue the prefix with each ending `(length,)` on its own. The prefix is left as it was.
+
+        `sampling` takes `generate()`'s settings for choosing a token, such as `do_sample` and `temperature`.
+        """
+        config, unknown = self.model._prepare_generation_config(None, **{"do_sample": False} | sampling)
+        if unknown or config.num_beams > 1:
+            raise ValueError(f"{', '.join(unknown) or 'num_beams'} cannot be used here; call model.generate() instead.")
+        self.model._prepare_special_tokens(config, True, device=self.model.device)
+        # FlashAttention takes no custom mask, so there the questions go one at a time.
+        step = 1 if "flash" in self.model.config._attn_implementation else QUESTIONS_AT_ONCE
+        answers, length = [], len(self)
+        for start in range(0, len(endings), step):
+            try:
+                answers += self._decode(endings[start : start + step], max_new_tokens, config)
+            finally:
+                for layer in self.cache.layers:
+                    layer.crop(length - layer.get_seq_length())
+        return answers
+
+    def _decode(self, endings: Sequence[Tensor], max_new_tokens: int, config: Any) -> list[list[int]]:
+        """All endings share one row, and a mask keeps them apart, so the prefix's cache is never copied for each."""
+        model, device = self.model, self.model.device
+        processors = model._get_logits_processor(config, 1, device=device, model_kwargs={})
+        stops = set() if config._eos_token_tensor is None else set(config._eos_token_tensor.tolist())
+        lengths = torch.tensor([len(ending) for ending in endings], device=device)
+        active = torch.arange(len(endings), device=device)
+
+        tokens, owners = torch.cat(list(endings)).to(device), active.repeat_interleave(lengths)
+        offsets = torch.cat([torch.arange(len(ending), device=device) for ending in endings])
+        last = lengths.cumsum(0) - 1
+        key_owners = torch.full((len(self),), -1, device=device)
+        generated = torch.zeros(len(endings), 1, dtype=torch.long, device=device)  # one column stands for the prompt
+        answers: list[list[int]] = [[] for _ in endings]
+        for step in range(max_new_tokens):
+            key_owners = torch.cat([key_owners, owners])
+            mask = None
+            if len(endings) > 1:
+                visible = ((key_owners == owners[:, None]) | (key_owners < 0)).tril(len(key_owners) - len(owners))
+                mask = torch.where(visible, 0.0, torch.finfo(model.dtype).min).to(model.dtype)[None, None]
+            logits = model(
+                tokens[None],
+                attention_mask=mask,
+                position_ids=(self.next_position + offsets)[None],
+                cache=self.cache,
+                use_cache=True,
+                logits_to_keep=last,
+            ).logits[0]
+            scores = processors(generated, logits.to(device, torch.float32))
+            chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0] if config.do_sample else scores.argmax(-1)
+
+            going = []
+            for row, (question, token) in enumerate(zip(active.tolist(), chosen.tolist(), strict=True)):
+                if token not in stops:
+                    answers[question].append(token)
+                    going.append(row)
+            if not going:
+                break
+            generated = torch.cat([generated, chosen[:, None]], 1)[going]
+            tokens, active = chosen[going], active[going]
+            owners, offsets, last = active, lengths[active] + step, torch.arange(len(going), device=device)
+        return answers

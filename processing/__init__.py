@@ -1,0 +1,1 @@
+"""Frames in, trajectories out. The top-level modules travel with saved checkpoints."""

@@ -1,0 +1,67 @@
+"""A processor's settings for a checkpoint that was not saved with one of ours."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoImageProcessor, AutoTokenizer, ProcessorMixin, SiglipImageProcessor
+from transformers.models.smolvlm.processing_smolvlm import DEFAULT_CHAT_TEMPLATE as SMOLVLM_TEMPLATE
+from transformers.utils import cached_file
+
+from ..modeling_cambrian_p.checkpoints import load_config
+from .layouts import QwenVLLayout, SiglipQwenLayout
+
+QWEN_TOKENS_A_SIDE = 14
+RELEASED_FRAMES = {"Cambrian-P-7B-Mix-MA": 64, "Cambrian-P-7B-32f": 32, "Cambrian-P-7B-Mix-3R": 32}
+
+
+def siglip_qwen_settings(config: Any, as_released: bool) -> dict[str, Any]:
+    vision = config.vlm_config.vision_config
+    size = vision.image_size
+    return {
+        "image_processor": SiglipImageProcessor(size={"height": size, "width": size}),
+        "chat_template": SiglipQwenLayout.chat_template,
+        "family": "llava_onevision",
+        "frame_size": size,
+        "layout_settings": {
+            "token_size": size / config.pooled_side,
+            "patches": size // vision.patch_size,
+            "canvases_wh": config.vlm_config.image_grid_pinpoints,
+            "as_released": as_released,
+        },
+    }
+
+
+def backbone_settings(name: Any, **hub: Any) -> dict[str, Any]:
+    config = load_config(name, **hub)
+    family, vision = config.vlm_config.model_type, config.vlm_config.vision_config
+    tokenizer = AutoTokenizer.from_pretrained(name, **hub)
+    settings = {
+        "tokenizer": tokenizer,
+        "family": family,
+        "camera_tokens": config.has_pose_head,
+        "max_length": config.get_text_config().max_position_embeddings,
+    }
+    if family == "llava_onevision":
+        frames = _released_frames(name, config.pooled_side, **hub)
+        return settings | siglip_qwen_settings(config, as_released=True) | {"num_frames": frames, "pose_fit": "crop"}
+
+    settings["image_processor"] = AutoImageProcessor.from_pretrained(name, **hub)
+    if family == "smolvlm":
+        token_size = vision.patch_size * config.vlm_config.scale_factor
+        settings |= {"chat_template": SMOLVLM_TEMPLATE, "frame_size": vision.image_size, "num_frames": 16}
+    else:
+        token_size = vision.patch_size * vision.spatial_merge_size
+        template = ProcessorMixin.get_processor_dict(name, **hub)[0].get("chat_template") or tokenizer.chat_template
+        if "video_pad" not in str(template):
+            template = QwenVLLayout.chat_template
+        settings |= {"chat_template": template, "frame_size": QWEN_TOKENS_A_SIDE * token_size}
+    return settings | {"layout_settings": {"token_size": token_size}}
+
+
+def _released_frames(name: Any, pooled_side: int, **hub: Any) -> int:
+    if Path(name).name in RELEASED_FRAMES:
+        return RELEASED_FRAMES[Path(name).name]
+    file = cached_file(name, "eval_config.json", _raise_exceptions_for_missing_entries=False, **hub)
+    recorded = json.loads(Path(file).read_bytes()) if file else {}
+    return recorded.get("num_frames", 128 if pooled_side <= 8 else 32)

@@ -1,0 +1,72 @@
+"""What several readers need: frames, matrices and depth maps from their files."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..files import read_table
+from ..frames import ImageSequence
+from .record import PosedClip
+
+Reader = Callable[[], PosedClip]
+
+
+def stored_frames(files: Sequence[Path], folder: Path, timestamps: Any = None) -> ImageSequence:
+    return ImageSequence(list(files), str(folder), timestamps, use_exif=False)
+
+
+def first_existing(folder: Path, *names: str) -> Path | None:
+    return next((folder / name for name in names if (folder / name).exists()), None)
+
+
+def read_matrix(path: Path, side: int = 4) -> np.ndarray:
+    """The top left `side` x `side` of a matrix in a text file."""
+    table = read_table(path)[0]
+    if table.size not in (9, 16) or table.size < side**2:
+        raise ValueError(f"{path} holds {table.size} numbers; it should hold a {side}x{side} matrix.")
+    return table.reshape(int(table.size**0.5), -1)[:side, :side]
+
+
+def nearest(times: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each time, the position of the nearest candidate and the gap to it. Candidates need not be in order."""
+    order = np.argsort(candidates, kind="stable")
+    ordered = candidates[order]
+    after = np.searchsorted(ordered, times).clip(max=len(order) - 1)
+    before = (after - 1).clip(min=0)
+    closest = np.where(np.abs(ordered[before] - times) <= np.abs(ordered[after] - times), before, after)
+    return order[closest], np.abs(ordered[closest] - times)
+
+
+def depth_reader(file_of: Callable[[int], Path | None], per_unit: float = 1.0) -> Callable[[int], np.ndarray | None]:
+    def read(index: int) -> np.ndarray | None:
+        file = file_of(index)
+        if file is None or not file.is_file():
+            return None
+        return np.nan_to_num(_read_depth(file).astype(np.float32) / per_unit, posinf=0).clip(min=0)
+
+    return read
+
+
+def _read_depth(file: Path) -> np.ndarray:
+    if file.suffix == ".npy":
+        return np.load(file, allow_pickle=False)
+    if file.suffix == ".dpt":
+        width, height = np.fromfile(file, "<i4", count=2, offset=4)
+        return np.fromfile(file, "<f4", offset=12).reshape(height, width)
+    if file.suffix == ".exr":
+        return read_exr(str(file))
+    with Image.open(file) as image:
+        stored = np.asarray(image)
+    return np.where(stored == 65535, 0, stored)  # 7-Scenes' mark for missing
+
+
+def read_exr(file: Any) -> np.ndarray:
+    try:
+        import OpenEXR
+    except ImportError as error:
+        raise ImportError("EXR depth maps need an extra: pip install OpenEXR") from error
+    with OpenEXR.File(file, separate_channels=True) as image:
+        return next(iter(image.channels().values())).pixels.astype(np.float32)

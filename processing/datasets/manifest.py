@@ -1,0 +1,127 @@
+"""Rows of a manifest: ours, and the `conversations` form of VSI-590K and Cambrian-S-3M."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..files import text_lines
+from ..trajectory_files import read_json
+
+FORMAT_VERSION = 1
+PUBLISHED_NAMES = (
+    "vsi_590k.jsonl",
+    "vsi-590k.jsonl",
+    "cambrian_s_3m.jsonl",
+    "cambrian_s_3m_vqa.jsonl",
+    "manifest.jsonl",
+)
+_ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
+_PLACEHOLDER = re.compile(r"<(?:image|video)>\s?")
+_OPTIONS = {
+    "is_metric": bool,
+    "pose_convention": str,
+    "intrinsics": list | str,
+    **dict.fromkeys(("start_frame", "end_frame", "current_observation_frame"), int),
+    **dict.fromkeys(("start", "end"), int | float),
+}
+_MISSPELT = {"pose": "poses", "trajectory": "poses", "message": "messages", "videos": "video", "metric": "is_metric"}
+
+Row = dict[str, Any]
+
+
+def manifest_records(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each record, or its line of JSON, with where it stands."""
+    first = next((line.strip() for line in text_lines(path) if line.strip()), "")
+    if first.startswith("["):
+        yield from ((f"{path}, row {number}", record) for number, record in enumerate(read_json(path), 1))
+    else:
+        name = str(path)
+        yield from ((f"{name}, line {number}", line) for number, line in enumerate(text_lines(path), 1) if line.strip())
+
+
+def parse_row(record: Any, root: str) -> Row:
+    """One form for all: full paths, `images` as a list, and message contents as lists of text, with None for media."""
+    if isinstance(record, str):
+        try:
+            record = json.loads(record)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"not valid JSON ({error.msg}); write one object on each line") from error
+    if not isinstance(record, dict):
+        raise ValueError("a row must be a JSON object")
+    record = {key.lower(): value for key, value in record.items() if value is not None and value != ""}
+    for key in _MISSPELT.keys() & record.keys():
+        if _MISSPELT[key] not in record:
+            raise ValueError(f"unknown key {key!r}; write {_MISSPELT[key]!r}")
+    if not isinstance(version := record.get("format_version", 1), int) or version > FORMAT_VERSION:
+        raise ValueError(f"manifest format version {version} is newer than this release; upgrade cambrian-p")
+
+    row: Row = {key: record[key] for key in _OPTIONS.keys() & record.keys()}
+    for key, value in row.items():
+        if not isinstance(value, _OPTIONS[key]):  # type: ignore[arg-type]
+            raise ValueError(f"{key} cannot be {value!r}; see docs/data.md for its form")
+    images = record.get("images", record.get("image", []))
+    images = images if isinstance(images, list) else [images]
+    if images:
+        row["images"] = [_resolve(image, root) for image in images]
+    for key in ("video", "poses", *(["intrinsics"] if isinstance(row.get("intrinsics"), str) else [])):
+        if key in record:
+            row[key] = _resolve(record[key], root)
+    media = ["video"] * ("video" in row) + ["image"] * len(images)
+    first_path = record.get("video") or (images[0] if images else "")
+    row["source"] = str(record.get("source") or record.get("source_dataset") or first_path.partition("/")[0])
+
+    if turns := record.get("messages") or record.get("conversations"):
+        row["messages"] = _messages(turns, media, has_placeholders="messages" not in record)
+    if "poses" not in row and "video" in row and ("messages" not in row or record.get("loading_type") == "rec"):
+        row["poses"] = row["video"]  # a data set's folder holds both
+    if "poses" in row:
+        row.setdefault("video", row["poses"])
+    elif "messages" not in row:
+        raise ValueError("the row has neither messages nor poses, so there is nothing to learn from it")
+    return row
+
+
+def _resolve(path: Any, root: str) -> str:
+    if not isinstance(path, str):
+        raise ValueError(f"{str(path)[:40]} should be a path")
+    return os.path.join(root, os.path.expanduser(path.replace("\\", "/")))
+
+
+def _messages(turns: Any, media: list[str], has_placeholders: bool) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = []
+    for turn in turns if isinstance(turns, list) else [None]:
+        turn = turn if isinstance(turn, dict) else {}
+        role = _ROLES.get(str(turn.get("role") or turn.get("from")).lower())
+        content = turn.get("content", turn.get("value"))
+        if isinstance(content, int | float):
+            content = str(content)
+        if role is None or not isinstance(content, str | list):
+            raise ValueError("each message needs a role (system, user or assistant) and its content")
+        if isinstance(content, str):
+            parts = _PLACEHOLDER.split(content) if has_placeholders and media and role == "user" else [content]
+            content = [item for part in parts for item in (None, part)][1:]
+        elif all(
+            isinstance(item, dict) and (item.get("type") != "text" or isinstance(item.get("text"), str))
+            for item in content
+        ):
+            content = [item["text"] if item.get("type") == "text" else None for item in content]
+        else:
+            raise ValueError("content must be text, or a list of {type, text} items")
+        messages.append({"role": role, "content": content})
+    roles = [message["role"] for message in messages]
+    if "user" not in roles or "assistant" not in roles:
+        raise ValueError("messages need a user turn and an assistant turn")
+
+    # None marks a place for media. Only several stills keep the places that the text gave them.
+    places = sum(item is None for message in messages for item in message["content"])
+    if places and not media:
+        raise ValueError("the messages have a place for media, but the row has no video or image key")
+    if len(media) == 1 or places != len(media):
+        for message in messages:
+            if None in message["content"]:
+                message["content"] = ["".join(filter(None, message["content"])).strip()]
+        messages[roles.index("user")]["content"][:0] = [None] * len(media)
+    return messages

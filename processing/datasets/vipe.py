@@ -1,0 +1,61 @@
+"""ViPE's output, and Cambrian-P-Data, which is the same without videos or intrinsics."""
+
+import io
+from functools import partial
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+
+from ..files import read_text
+from ..frames import FrameSource
+from ..matrices import homogeneous, inverse, pinhole
+from ..trajectory_files import read_arrays
+from ..video import open_video
+from .common import Reader, nearest, read_exr
+from .record import PosedClip, posed_clip
+
+POSE_KEYS = ("data", "poses", "poses_pred", "camera_poses")
+
+
+def pose_files(path: Path) -> list[Path]:
+    if path.suffix == ".npz" and path.parent.name == "pose":
+        return [path]
+    return sorted(path.glob("pose/*.npz")) if path.is_dir() else []
+
+
+def find(path: Path) -> Reader | None:
+    files = pose_files(path)
+    return partial(read_with_own_video, files[0]) if len(files) == 1 else None
+
+
+def read_with_own_video(file: Path) -> PosedClip:
+    video = file.parent.parent / "rgb" / f"{file.stem}.mp4"
+    if not video.is_file():
+        raise FileNotFoundError(f"{file} has poses but no video at {video}; use read_posed_clip(video, poses).")
+    return read(open_video(video), file)
+
+
+def read(frames: FrameSource, file: Path) -> PosedClip:
+    arrays, root = read_arrays(file, (*POSE_KEYS, "inds")), file.parent.parent
+    if (key := next((key for key in POSE_KEYS if key in arrays), None)) is None:
+        raise ValueError(f"{file} has no poses: it needs an array named world_from_camera, or ViPE's data.")
+    poses = inverse(homogeneous(arrays[key]))
+    indices = arrays.get("inds", np.arange(len(poses)))
+    # Decoders differ by a frame or two at the end of a file.
+    order = np.array([row for row in np.argsort(indices) if not len(frames) <= indices[row] < len(frames) + 3], int)
+
+    intrinsics, calibration = None, root / "intrinsics" / file.name
+    kinds = calibration.with_name(f"{file.stem}_camera.txt")
+    if calibration.is_file() and (not kinds.is_file() or "PINHOLE" in read_text(kinds)):
+        stored = read_arrays(calibration)
+        intrinsics = pinhole(*stored["data"][nearest(indices[order], stored["inds"])[0], :4].T)
+
+    def depth(index: int) -> np.ndarray | None:
+        if not (archive := root / "depth" / f"{file.stem}.zip").is_file():
+            return None
+        with ZipFile(archive) as maps:
+            name = f"{index:05d}.exr"
+            return np.nan_to_num(read_exr(io.BytesIO(maps.read(name))), posinf=0) if name in maps.namelist() else None
+
+    return posed_clip("vipe", frames, poses[order], intrinsics, False, indices[order], depth)

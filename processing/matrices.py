@@ -1,0 +1,56 @@
+"""4x4 poses from and to the forms that files keep them in. NumPy only, so that reading a file starts quickly."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation, Slerp
+
+OPENCV_FROM_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])  # between camera axes; its own inverse
+
+
+def pinhole(fx: Any, fy: Any, cx: Any, cy: Any) -> np.ndarray:
+    """Intrinsic matrices `(..., 3, 3)`."""
+    entries = np.broadcast_arrays(fx, 0, cx, 0, fy, cy, 0, 0, 1.0)
+    return np.stack(entries, -1).astype(np.float64).reshape(*entries[0].shape, 3, 3)
+
+
+def homogeneous(matrices: Any) -> np.ndarray:
+    """`(frames, 3 or 4, 4)`, or the same flattened, to `(frames, 4, 4)`."""
+    top = np.asarray(matrices, np.float64).reshape(len(matrices), -1, 4)[:, :3]
+    return np.concatenate([top, np.broadcast_to([0.0, 0.0, 0.0, 1.0], (len(top), 1, 4))], 1)
+
+
+def from_quaternions(quat_xyzw: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    """A zero or non-finite quaternion, which is how trackers mark a lost frame, gives NaN."""
+    valid = np.isfinite(quat_xyzw).all(-1) & (np.abs(quat_xyzw).sum(-1) > 0)
+    rotation = np.full((len(valid), 3, 3), np.nan)
+    rotation[valid] = Rotation.from_quat(quat_xyzw[valid]).as_matrix()
+    return homogeneous(np.concatenate([rotation, translation[:, :, None]], -1))
+
+
+def to_quaternions(poses: np.ndarray) -> np.ndarray:
+    """`(frames, 4)`, scalar last."""
+    valid = is_finite(poses)
+    quat = np.full((len(poses), 4), np.nan)
+    quat[valid] = Rotation.from_matrix(poses[valid, :3, :3]).as_quat(canonical=True)
+    return quat
+
+
+def is_finite(matrices: np.ndarray) -> np.ndarray:
+    return np.isfinite(matrices).all((-2, -1))
+
+
+def inverse(poses: np.ndarray) -> np.ndarray:
+    """Lost frames stay NaN."""
+    valid = is_finite(poses) & np.nan_to_num(poses[:, :3, :3]).any((-2, -1))
+    inverted = np.full_like(poses, np.nan, dtype=np.float64)
+    inverted[valid] = np.linalg.inv(poses[valid])
+    return inverted
+
+
+def interpolate(times: np.ndarray, world_from_camera: np.ndarray, new_times: np.ndarray) -> np.ndarray:
+    """Poses between the given ones: positions along straight lines, rotations along the shortest arcs."""
+    times, first = np.unique(times, return_index=True)
+    poses = world_from_camera[first]
+    quat = Slerp(times, Rotation.from_matrix(poses[:, :3, :3]))(new_times).as_quat()
+    return from_quaternions(quat, np.stack([np.interp(new_times, times, axis) for axis in poses[:, :3, 3].T], -1))

@@ -1,0 +1,59 @@
+"""A picture of a camera's path."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .files import replacing
+
+_AXES = ("x (right)", "y (down)", "z (forward)")
+
+
+def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str) -> Any:
+    """The path on its two widest axes, and beside that from a second side."""
+    try:  # inside `try`, so that a checkpoint's remote code loads without it
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise ImportError("Plotting needs matplotlib: pip install matplotlib") from error
+
+    figure = Figure(figsize=(11, 5.5), dpi=110, layout="constrained")
+    views = widest_axes(trajectory if reference is None else reference)
+    for panel, axes in zip(figure.subplots(1, 2, width_ratios=(3, 2)), views, strict=True):
+        dots = draw_path(panel, trajectory, reference, axes)
+    figure.axes[0].legend(loc="best")
+    figure.colorbar(dots, ax=figure.axes, label="time (s)", shrink=0.8)
+    scale = "metres" if trajectory.is_metric else "arbitrary scale"
+    heading = f"{title or 'Camera path'}: {len(trajectory)} poses, {scale}; arrows show where the camera looks"
+    figure.suptitle(heading, parse_math=False)
+    if path is not None:
+        with replacing(path) as partial:
+            figure.savefig(partial, format=path.suffix[1:].lower() or "png")
+    return figure
+
+
+def widest_axes(trajectory: Any) -> list[list[int]]:
+    """The widest axis with each of the others, in the order that shows them from above or from the side."""
+    widest, *others = np.argsort(-np.ptp(np.nan_to_num(trajectory.positions), axis=0), kind="stable").tolist()
+    return [sorted([widest, other], key=(0, 2, 1).index) for other in others]
+
+
+def draw_path(panel: Any, trajectory: Any, reference: Any, axes: list[int]) -> Any:
+    points = trajectory.positions[:, axes]
+    if reference is not None:
+        panel.plot(*reference.positions[:, axes].T, "--", color="0.45", label="truth")
+    for number, segment in enumerate(np.unique(trajectory.segments)):
+        part = points[trajectory.segments == segment]
+        panel.plot(*part.T, color="tab:blue", linewidth=1.5, label=None if number else "path")
+        panel.plot(*part[0], "*", color="tab:red", markersize=14, zorder=4, label=None if number else "start")
+    dots = panel.scatter(*points.T, c=trajectory.timestamps - trajectory.timestamps[0], s=18, zorder=3)
+    shown = slice(None, None, -(-len(points) // 40))
+    directions = trajectory.world_from_camera[shown, :3, 2][:, axes] * [1, -1 if axes[1] == 1 else 1]
+    panel.quiver(*points[shown].T, *directions.T, color="tab:orange", scale=2.6, scale_units="inches", width=0.004)
+    panel.set(xlabel=_AXES[axes[0]], ylabel=_AXES[axes[1]])
+    panel.set_aspect("equal", adjustable="datalim")
+    panel.margins(0.15)
+    panel.grid(alpha=0.3)
+    if axes[1] == 1:
+        panel.invert_yaxis()
+    return dots

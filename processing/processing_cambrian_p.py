@@ -1,0 +1,326 @@
+"""Lays out every token and pixel that the model sees, and turns its pose encodings into trajectories."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import BatchFeature, ProcessorMixin
+
+from ..modeling_cambrian_p.checkpoints import hub_kwargs
+from ..modeling_cambrian_p.geometry import decode_poses, invert
+from ..modeling_cambrian_p.remote_code import save_code
+from ..modeling_cambrian_p.tokens import IGNORED_LABEL, TokenType
+from .backbone_settings import backbone_settings
+from .clips import Clip, ClipMetadata
+from .fitting import check_fit
+from .frames import IMAGE_SUFFIXES, to_rgb
+from .layouts import LAYOUTS, Layout
+from .matrices import pinhole
+from .prompts import Piece, PieceTokenizer, Prompt, Text, content_items, insert_media, render
+from .sampling import jitter_indices, uniform_indices
+from .trajectory import Trajectory
+from .video import open_video
+
+Conversation = Sequence[dict[str, Any]]
+CLIP_OPTIONS = ("num_frames", "indices", "fit", "camera_tokens", "jitter", "seed", "repeat_frames")
+
+
+class CambrianPProcessor(ProcessorMixin):
+    """
+    Args:
+        family: The backbone's `model_type`.
+        frame_size: See `Layout`.
+        num_frames: How many frames a video gives unless a call says otherwise.
+        fit: How frames are brought to that size when there is a question.
+        pose_fit: The same for poses alone.
+        camera_tokens: Whether each frame gets one, unless a call says otherwise.
+        max_length: The model's context, in tokens.
+    """
+
+    def __init__(
+        self,
+        image_processor: Any,
+        tokenizer: Any,
+        family: str,
+        frame_size: int,
+        layout_settings: dict[str, Any],
+        max_length: int,
+        num_frames: int = 32,
+        fit: str = "stretch",
+        pose_fit: str = "stretch",
+        camera_tokens: bool = True,
+        chat_template: str | None = None,
+    ) -> None:
+        super().__init__(image_processor, tokenizer, chat_template=chat_template)
+        self.family, self.frame_size, self.layout_settings = family, frame_size, layout_settings
+        self.max_length, self.num_frames, self.camera_tokens = max_length, num_frames, camera_tokens
+        self.fit, self.pose_fit = check_fit(fit), check_fit(pose_fit)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> "CambrianPProcessor":
+        """Open a folder of ours, the authors' or a stock model's."""
+        name, hub = pretrained_model_name_or_path, hub_kwargs(kwargs)
+        if cls.get_processor_dict(name, **hub)[0].get("processor_class") == "CambrianPProcessor":
+            processor = super().from_pretrained(name, **hub, trust_remote_code=kwargs.get("trust_remote_code"))
+        else:
+            processor = cls(**backbone_settings(name, **hub))
+        for key in kwargs.keys() & {"frame_size", "max_length", "num_frames", "fit", "pose_fit", "camera_tokens"}:
+            setattr(processor, key, kwargs[key])
+        return processor
+
+    @classmethod
+    def from_backbone(cls, name_or_path: Any, **kwargs: Any) -> "CambrianPProcessor":
+        """The processor that goes with `CambrianPForConditionalGeneration.from_backbone`."""
+        return cls.from_pretrained(name_or_path, **{"camera_tokens": True} | kwargs)
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        save_code(Path(__file__), save_directory)
+        return super().save_pretrained(str(save_directory), *args, **kwargs)
+
+    def to_dict(self) -> dict[str, Any]:
+        self.__dict__.pop("_piece_tokenizer", None)  # or it would be deep-copied, with the tokenizer in it
+        return super().to_dict() | {"auto_map": {"AutoProcessor": "processing_cambrian_p.CambrianPProcessor"}}
+
+    @property
+    def layout(self) -> Layout:
+        return LAYOUTS[self.family](self.image_processor, self.frame_size, **self.layout_settings)
+
+    @cached_property
+    def _piece_tokenizer(self) -> PieceTokenizer:
+        return PieceTokenizer(self.tokenizer, self.layout.placeholder)
+
+    def clip(
+        self,
+        video: Any,
+        num_frames: int | None = None,
+        indices: Sequence[int] | np.ndarray | None = None,
+        fit: str | None = None,
+        camera_tokens: bool | None = None,
+        jitter: float = 0.0,
+        seed: Any = None,
+        repeat_frames: bool = False,
+    ) -> Clip:
+        """Choose a video's frames, without decoding them.
+
+        Args:
+            jitter: The paper's alpha, drawn with `seed`.
+            repeat_frames: Fill `num_frames` by repeating a short clip's frames, as the authors' benchmarks do.
+        """
+        if isinstance(video, Clip):
+            return video
+        source = open_video(video)
+        if indices is None:
+            indices = uniform_indices(len(source), self.num_frames if num_frames is None else num_frames, repeat_frames)
+        indices = source.checked(indices)
+        if jitter:
+            indices = jitter_indices(indices, len(source), jitter, np.random.default_rng(seed))
+        cameras = self.camera_tokens if camera_tokens is None else camera_tokens
+        return Clip(source, indices, check_fit(fit or self.fit), cameras)
+
+    def prompt(
+        self,
+        conversation: Conversation,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
+        chat_template: str | None = None,
+        **clip_options: Any,
+    ) -> Prompt:
+        """Tokenise one conversation, without decoding its videos. A video item may carry its own `clip` options."""
+        pieces = render(conversation, partial(self._render, chat_template, add_generation_prompt))
+        while continue_final_message and not isinstance(pieces[-1], Text):
+            pieces.pop()
+        items = [item for message in conversation for item in content_items(message)]
+        if not any(item["type"] == "text" and item["text"] for item in items):
+            clip_options["fit"] = clip_options.get("fit") or self.pose_fit
+        return self._with_media(pieces, [item for item in items if item["type"] != "text"], clip_options)
+
+    def _render(self, template: str | None, add_generation_prompt: bool, messages: Any, **kwargs: Any) -> str:
+        template = template or self.chat_template
+        return self.tokenizer.apply_chat_template(
+            messages, chat_template=template, add_generation_prompt=add_generation_prompt, tokenize=False, **kwargs
+        )
+
+    def _with_media(self, pieces: list[Piece], items: list[dict[str, Any]], options: dict[str, Any]) -> Prompt:
+        layout = self.layout
+        media: list[Any] = []
+        expansions = []
+        for item in items:
+            content = next((item[key] for key in (item["type"], "path", "url") if item.get(key) is not None), None)
+            if content is None:
+                raise ValueError(f"A {item['type']} item needs a 'path' or a '{item['type']}'; got {list(item)}.")
+            if item["type"] == "image":
+                media.append(layout.still(Image.fromarray(to_rgb(content)), is_alone=len(items) == 1))
+                expansions.append(media[-1].pieces)
+            else:
+                clip = self.clip(content, **options | {key: item[key] for key in CLIP_OPTIONS if key in item})
+                size_hw = layout.frame_hw(clip.source.size_hw, clip.fit)
+                media.append(clip)
+                expansions.append(layout.video(clip.times, clip.source.duration, size_hw, clip.camera_tokens))
+        prompt = self._piece_tokenizer(insert_media(pieces, layout.markers, expansions), media)
+        self.check_length(prompt)
+        return prompt
+
+    def check_length(self, prompt: Prompt, new_tokens: int = 0) -> None:
+        """Refuse what the context cannot hold, saying how many frames would fit."""
+        if (excess := len(prompt) + new_tokens - self.max_length) <= 0:
+            return
+        problem = f"{len(prompt) + new_tokens} tokens, and the model's context holds {self.max_length}"
+        clips = [item for item in prompt.media if isinstance(item, Clip)]
+        if frames := sum(len(clip.indices) for clip in clips):
+            # The first `kept` frames take the tokens up to the start of the next one.
+            starts = np.flatnonzero(np.diff(prompt.token_types == TokenType.VISUAL, prepend=False))[::2]
+            span = prompt.media_end - starts[0]
+            kept = min(int(frames * (span - excess) / span), frames - 1)
+            if kept > 0:
+                raise ValueError(f"{clips[0].source.name}: {frames} frames need {problem}; at most {kept} frames fit.")
+        raise ValueError(f"The prompt needs {problem}; shorten it.")
+
+    def pixels(self, item: Any) -> tuple[dict[str, Tensor], ClipMetadata | None]:
+        """The model's pixel inputs for one of a prompt's `media`."""
+        if not isinstance(item, Clip):
+            return item.pixels, None
+        frames, metadata = item.load(self.layout)
+        return self.layout.frame_pixels(frames), metadata
+
+    def batch(
+        self, prompts: Sequence[Prompt], padding_side: str = "left", labels: bool = False, loaded: Any = None
+    ) -> BatchFeature:
+        """Decode and pad. `loaded` may hold `pixels` of all the prompts' media, in order."""
+
+        def pad(arrays: list[np.ndarray], value: int) -> Tensor:
+            tensors = [torch.from_numpy(array) for array in arrays]
+            return pad_sequence(tensors, batch_first=True, padding_value=value, padding_side=padding_side)
+
+        data: dict[str, Any] = {
+            "input_ids": pad([prompt.input_ids for prompt in prompts], self.tokenizer.pad_token_id or 0),
+            "attention_mask": pad([np.ones(len(prompt), np.int64) for prompt in prompts], 0),
+            "mm_token_type_ids": pad([prompt.token_types for prompt in prompts], TokenType.TEXT),
+        }
+        if labels:
+            data["labels"] = pad([prompt.labels for prompt in prompts], IGNORED_LABEL)
+        media = [item for prompt in prompts for item in prompt.media]
+        loaded = loaded or [self.pixels(item) for item in media]
+        if media:
+            data |= self.layout.join([pixels for pixels, _ in loaded])
+        videos = [(item, metadata) for item, (_, metadata) in zip(media, loaded, strict=True) if metadata]
+        if posed := [(clip, metadata) for clip, metadata in videos if clip.camera_tokens]:
+            data["video_metadata"] = [metadata for _, metadata in posed]
+        if any(clip.targets for clip, _ in posed):
+            targets = [clip.pose_labels(metadata) for clip, metadata in posed]
+            padded = pad_sequence(targets, batch_first=True, padding_value=torch.nan)
+            data["pose_labels"] = padded.nan_to_num(0)
+            data["pose_mask"], data["fov_mask"] = padded[..., :7].isfinite().all(-1), padded[..., 7:].isfinite().all(-1)
+            data["is_metric"] = torch.tensor([bool(clip.targets and clip.targets.is_metric) for clip, _ in posed])
+        return BatchFeature(data)
+
+    def apply_chat_template(
+        self,
+        conversation: Any,
+        chat_template: str | None = None,
+        *,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
+        tokenize: bool = False,
+        return_dict: bool = False,
+        return_labels: bool = False,
+        processor_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """As on any processor, for one conversation or a batch. It also takes `clip`'s options."""
+        options, padding_side = _split_options(kwargs | (processor_kwargs or {}))
+        if not tokenize:
+            more = {"continue_final_message": continue_final_message}
+            return self._render(chat_template, add_generation_prompt, conversation, **more)
+        conversations = [conversation] if isinstance(conversation[0], dict) else conversation
+        prompts = [
+            self.prompt(one, add_generation_prompt, continue_final_message, chat_template, **options)
+            for one in conversations
+        ]
+        inputs = self.batch(prompts, padding_side, return_labels)
+        return inputs if return_dict else inputs["input_ids"]
+
+    def __call__(self, images: Any = None, text: Any = None, videos: Any = None, **kwargs: Any) -> BatchFeature:
+        """A text, or a list of them, with a video or images for each.
+
+        A text that the chat template wrote is used as it is; any other is a question about its media. Videos without
+        a text give inputs for poses alone.
+        """
+        options, padding_side = _split_options(kwargs)
+        texts = [text] if isinstance(text, str) else text
+        if videos is not None and not _is_list_of_videos(videos):
+            videos = [videos]
+        if images is not None and not isinstance(images, list | tuple):
+            images = [images]
+        rows = len(texts or videos or [None])
+        media: list[list[dict[str, Any]]] = [[] for _ in range(rows)]
+        for kind, given in (("video", videos), ("image", images)):
+            if given is not None and rows > 1 and len(given) != rows:
+                raise ValueError(f"Got {rows} texts but {len(given)} {kind}s; give one for each, or None.")
+            for position, one in enumerate(given or []):
+                several = one if kind == "image" and isinstance(one, list | tuple) else [one]
+                media[position % rows] += [{"type": kind, kind: item} for item in several if item is not None]
+
+        prompts = []
+        for words, items in zip(texts or [""] * rows, media, strict=True):
+            if not words and not items:
+                raise ValueError("Give a text, a video or an image.")
+            if words.startswith("<|im_start|>"):
+                if len({item["type"] for item in items}) > 1:
+                    raise ValueError(
+                        "For videos and images in one prompt, use apply_chat_template(..., tokenize=True)."
+                    )
+                prompts.append(self._with_media([words], items, options))
+            else:
+                content = [*items, {"type": "text", "text": words}]
+                prompts.append(self.prompt([{"role": "user", "content": content}], True, **options))
+        return self.batch(prompts, padding_side)
+
+    def post_process_poses(self, output: Any, inputs: Any) -> list[Trajectory]:
+        """One trajectory for each video, from the output of `forward` or of `generate(output_poses=True)`."""
+        if getattr(output, "poses", None) is None:
+            raise ValueError(
+                "The output has no poses; call generate(output_poses=True) on a model with a trained head."
+            )
+        pairs = zip(output.poses, inputs["video_metadata"], strict=True)
+        return [to_trajectory(poses, metadata, output.is_metric) for poses, metadata in pairs]
+
+
+def to_trajectory(encodings: Tensor, metadata: ClipMetadata, is_metric: bool) -> Trajectory:
+    camera_from_world, focal_hw = decode_poses(encodings.detach().cpu().double())
+    (fy, fx), (cy, cx) = (focal_hw.numpy() * metadata.view_hw).T, metadata.size_hw.T / 2
+    intrinsics = pinhole(fx, fy, cx, cy)
+    intrinsics[np.isnan(fx)] = np.nan
+    return Trajectory(
+        invert(camera_from_world).numpy(),
+        intrinsics,
+        (int(metadata.size_hw[0, 0]), int(metadata.size_hw[0, 1])),
+        metadata.frame_indices,
+        metadata.timestamps,
+        is_metric,
+    )
+
+
+def _split_options(kwargs: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    known = (*CLIP_OPTIONS, "padding", "padding_side", "return_tensors")
+    if unknown := kwargs.keys() - known:
+        raise ValueError(f"Unknown option {', '.join(sorted(unknown))}; the options are {', '.join(known)}.")
+    if kwargs.get("return_tensors") not in (None, "pt"):
+        raise ValueError("Only return_tensors='pt' is supported.")
+    return {key: kwargs[key] for key in CLIP_OPTIONS if key in kwargs}, kwargs.get("padding_side", "left")
+
+
+def _is_list_of_videos(videos: Any) -> bool:
+    """A list of single pictures is one video."""
+    if not isinstance(videos, list | tuple):
+        return False
+    first = videos[0] if videos else None
+    if isinstance(first, str | Path):
+        return Path(first).suffix.lower() not in IMAGE_SUFFIXES
+    return not (isinstance(first, Image.Image) or getattr(first, "ndim", 4) < 4)

@@ -1,0 +1,197 @@
+"""Exact frames from a video file, with PyAV.
+
+Headers lie about counts and rates, so the file is indexed from its packets, once, without decoding.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, VideoReformatter
+
+from .frames import FrameLoader, FrameSource
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Packets to decode in one go, from a keyframe on, and the frames wanted of them."""
+
+    first_packet: int
+    last_packet: int
+    frames: list[int]
+
+
+class VideoFile(FrameSource):
+    """Holds no open handle, so it is safe to share with threads and forked workers."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path.absolute(), str(path)
+        with self._open() as (container, stream):
+            self._index(container, stream)
+            aspect = float(stream.sample_aspect_ratio or 1)
+        first = next(self._decode([0]))
+        self._stored_wh = round(first.width * aspect), first.height
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5].tolist()
+        # The display matrix takes a stored pixel (x, y) to (a x + c y, b x + d y).
+        self._transposed = abs(b) > abs(a)
+        self._steps_yx = tuple(-1 if value < 0 else 1 for value in ((b, c) if self._transposed else (d, a)))
+        self.size_hw = self._stored_wh if self._transposed else self._stored_wh[::-1]
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[Any, Any]]:
+        try:
+            # A playlist saved under a video's name must not reach the network.
+            options = {"protocol_whitelist": "file"}
+            with av.open(str(self.path), container_options=options, metadata_errors="ignore") as container:
+                cover = av.stream.Disposition.attached_pic
+                streams = [stream for stream in container.streams.video if not stream.disposition & cover]
+                if not streams:
+                    raise ValueError(f"{self.name} has no video stream; give a video, not an audio file.")
+                yield container, streams[0]
+        except av.FFmpegError as error:
+            raise ValueError(
+                f"{self.name} is unreadable ({error.strerror}); it is truncated, damaged or not a video, so copy or "
+                "export it again."
+            ) from error
+
+    def _index(self, container: Any, stream: Any) -> None:
+        packets, last_times, size_is_short = [], {}, False
+        for packet in container.demux():
+            if packet.size and packet.pts is not None:
+                owner = packet.stream_index
+                last_times[owner] = max(last_times.get(owner, 0), packet.pts + (packet.duration or 0))
+            if packet.size and packet.stream_index == stream.index:
+                packets.append((packet.pts, packet.dts, packet.is_keyframe, packet.is_discard))
+                size_is_short = packet.is_corrupt
+        if not packets:
+            raise ValueError(f"{self.name} has no frames; copy or export it again.")
+        self._pts, self._dts, is_key, is_hidden = zip(*packets, strict=True)
+
+        kind = container.format.name
+        # AVI's count includes dropped frames, and it numbers packets by their slot.
+        present = self._dts[-1] + 1 if kind == "avi" else len(packets)
+        end = max((time * container.streams[owner].time_base for owner, time in last_times.items()), default=0)
+        if (
+            size_is_short
+            or (len(stream.index_entries) if "mp4" in kind else stream.frames - 2) > present
+            or ("matroska" in kind and (container.duration or 0) / av.time_base > end + 0.5)
+        ):
+            raise ValueError(
+                f"{self.name} is truncated: it ends after {len(packets)} frames; copy or download it again."
+            )
+
+        self._keys = np.flatnonzero(is_key) if any(is_key) else np.zeros(1, np.int64)
+        shown = np.flatnonzero(~np.array(is_hidden))
+        shown = shown[shown >= self._keys[0]]
+        # Without true presentation times, only counting frames from the start tells which is which.
+        self._has_clock = kind != "avi" and None not in self._pts and len(set(self._pts)) == len(packets)
+        if self._has_clock:
+            pts = np.array(self._pts)
+            shown = shown[pts[shown] >= pts[self._keys[0]]]  # a cut open GOP's first frames cannot be decoded
+            self._packet_of = shown[np.argsort(pts[shown])]
+            self._key_pts = pts[self._keys]
+            times = pts[self._packet_of] * float(stream.time_base)
+        elif None not in self._dts and all(np.diff(self._dts) > 0):
+            times = np.array(self._dts)[shown] * float(stream.time_base)
+        else:
+            times = np.arange(len(shown)) / float(stream.guessed_rate or 25)
+        self.timestamps = times - times[0]
+
+    def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
+        return (partial(self._to_rgb, frame) for frame in self._decode(indices))
+
+    def _to_rgb(self, frame: av.VideoFrame) -> np.ndarray:
+        # frame.to_ndarray(format=...) keeps a threaded scaler, which deadlocks processes forked later.
+        rgb = VideoReformatter().reformat(
+            frame,
+            *self._stored_wh,
+            "rgb24",
+            src_color_range=frame.color_range,
+            dst_color_range=ColorRange.JPEG,
+            threads=1,
+        )
+        pixels = rgb.to_ndarray()
+        return (pixels.transpose(1, 0, 2) if self._transposed else pixels)[:: self._steps_yx[0], :: self._steps_yx[1]]
+
+    def _decode(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        count = 0
+        with self._open() as (container, stream):
+            stream.thread_type = "AUTO" if len(indices) > 1 else "SLICE"
+            for frame in (self._by_time if self._has_clock else self._by_count)(container, stream, indices):
+                count += 1
+                yield frame
+        if count < len(indices):
+            raise ValueError(f"{self.name} is damaged: frame {indices[count]} cannot be decoded; export it again.")
+
+    def _by_count(self, container: Any, stream: Any, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        wanted = set(indices)
+        for index, frame in zip(range(indices[-1] + 1), container.decode(stream), strict=False):
+            if index in wanted:
+                yield frame
+
+    def _by_time(self, container: Any, stream: Any, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        codec = stream.codec_context
+        for run in self._plan(indices):
+            expected = [self._pts[self._packet_of[index]] for index in reversed(run.frames)]
+            wanted = set(expected)
+            for packet in self._packets(container, stream, run):
+                if packet is not None and codec.name in ("h264", "hevc"):  # others read this only once
+                    codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+                for frame in codec.decode(packet):
+                    if expected and frame.pts == expected[-1]:
+                        expected.pop()
+                        yield frame
+            if expected:
+                return
+            codec.flush_buffers()
+
+    def _plan(self, indices: Sequence[int]) -> list[_Run]:
+        runs: list[_Run] = []
+        for index in indices:
+            packet = int(self._packet_of[index])
+            key = int(self._keys[max(np.searchsorted(self._key_pts, self._pts[packet], side="right") - 1, 0)])
+            if runs and key <= runs[-1].last_packet + 1:
+                run = runs.pop()
+                run.frames.append(index)
+                runs.append(_Run(run.first_packet, max(run.last_packet, packet), run.frames))
+            else:
+                runs.append(_Run(key, packet, [index]))
+        return runs
+
+    def _packets(self, container: Any, stream: Any, run: _Run) -> Iterator[av.Packet | None]:
+        """The run's packets, then None to drain the decoder."""
+        first, last = self._pts[run.first_packet], self._pts[run.last_packet]
+        # Containers seek by different clocks, and some overshoot. Skipping packets from further back costs little.
+        earlier = self._keys[max(np.searchsorted(self._keys, run.first_packet) - 2, 0)]
+        for target in (first, self._pts[earlier], self._pts[0] - int(10 / stream.time_base)):
+            container.seek(target, stream=stream)
+            started = False
+            for packet in container.demux(stream):
+                if not packet.size:
+                    continue
+                started = started or packet.pts == first
+                if started:
+                    yield packet
+                    if packet.pts == last:
+                        yield None
+                        return
+                elif packet.is_keyframe and packet.pts > first:
+                    break
+
+
+def open_video_file(path: Path) -> VideoFile:
+    status = path.stat()
+    if not status.st_size:
+        raise ValueError(f"{path} is unreadable: the file is empty; copy or download it again.")
+    return _indexed(path, path.absolute(), status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=64)
+def _indexed(path: Path, *identity: object) -> VideoFile:
+    return VideoFile(path)

@@ -1,0 +1,1 @@
+"""Training: settings, the data mixture, the trainer and the built-in recipes."""

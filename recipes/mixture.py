@@ -1,0 +1,171 @@
+"""The rows of a run: read from manifests and folders, joined to their poses, and kept in a memory-mapped table."""
+
+import json
+import os
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import Dataset
+
+from ..processing.datasets import find_posed_clips
+from ..processing.datasets.common import first_existing
+from ..processing.datasets.joins import PoseJoin
+from ..processing.datasets.manifest import PUBLISHED_NAMES, Row, manifest_records, parse_row
+from ..processing.sampling import DynamicSampling
+from ..processing.trajectory_files import read_json
+from .settings import build
+
+KINDS = ("joint", "pose-only", "QA-only video", "image-only", "text-only")
+JOINT, POSE_ONLY = 0, 1
+SCHEMA = pa.schema({"row": pa.large_string(), "kind": pa.int8(), "clip": pa.int32()})
+
+
+@dataclass
+class DatasetSettings:
+    """One entry of a recipe's `datasets`; docs/data.md describes the keys."""
+
+    path: str
+    root: str | None = None
+    scans: dict | None = None
+    pseudo_poses: str | None = None
+    sources: list | dict | str | None = None
+    exclude_sources: list = field(default_factory=list)
+    skip_missing: bool = False
+    fraction: float = 1.0
+    max_rows: int | None = None
+    posed_fraction: float = 1.0
+    use_text: bool = True
+    repeat: int = 1
+    sampling: dict | None = None
+
+    def __post_init__(self) -> None:
+        if not (0 < self.fraction <= 1 and 0 <= self.posed_fraction <= 1 and self.repeat >= 1):
+            raise ValueError(f"{self.path}: fraction and posed_fraction run from 0 to 1, and repeat starts at 1.")
+        if self.sampling is not None:
+            build(DynamicSampling, self.sampling, f"{self.path}: sampling")
+        if isinstance(self.sources, str):
+            self.sources = read_json(Path(self.sources)) if self.sources.endswith(".json") else [self.sources]
+        if isinstance(self.sources, dict):
+            self.sources = [name for name, kept in self.sources.items() if kept and not name.startswith("_")]
+
+
+@dataclass
+class Mixture:
+    """`table` has each row as JSON, its position in `KINDS`, and a number shared by the rows of one posed clip."""
+
+    table: Dataset
+    bad_rows: list[str]
+    notes: Counter[str]
+
+
+def dataset_settings(entries: Iterable[Any], where: str = "datasets") -> list[DatasetSettings]:
+    return [build(DatasetSettings, {"path": one} if isinstance(one, str) else one, where) for one in entries]
+
+
+def load_mixture(datasets: list[DatasetSettings], seed: int, records: Iterable[Any] | None = None) -> Mixture:
+    """`records` may stand in for the file of a single entry."""
+    bad_rows: list[str] = []
+    notes: Counter[str] = Counter()
+    clips: dict[int, int] = {}
+    chosen, start = [], 0
+    handle, file = tempfile.mkstemp(".arrow", dir=_scratch().name)
+    with open(handle, "wb") as sink, pa.ipc.new_stream(sink, SCHEMA) as writer:
+        for number, settings in enumerate(datasets):
+            rows = _rows(settings, records, random.Random(f"{seed} {number}"), bad_rows, notes)
+            kinds: list[int] = []
+            while chunk := list(islice(rows, 10_000)):
+                kinds += map(_kind, chunk)
+                ids = [
+                    clips.setdefault(hash((r["video"], r["poses"])), len(clips)) if _is_posed(r) else -1 for r in chunk
+                ]
+                writer.write_batch(
+                    pa.record_batch([list(map(json.dumps, chunk)), kinds[-len(chunk) :], ids], schema=SCHEMA)
+                )
+            kept = np.arange(len(kinds))
+            if settings.max_rows is not None:  # posed rows first, as in the paper's sample of Cambrian-S-3M
+                ranks = (np.array(kinds) > POSE_ONLY) + np.random.default_rng([seed, number]).random(len(kinds))
+                kept = np.sort(np.argsort(ranks)[: settings.max_rows])
+            chosen.append(start + np.tile(kept, settings.repeat))
+            start += len(kinds)
+    table, order = Dataset.from_file(file), np.concatenate([np.zeros(0, int), *chosen])
+    if not np.array_equal(order, np.arange(start)):
+        table = table.select(order, keep_in_memory=True)
+    return Mixture(table, bad_rows, notes)
+
+
+def column(table: Dataset, name: str) -> np.ndarray:
+    return table.select_columns(name).with_format("arrow")[:][name].to_numpy()
+
+
+def count_kinds(table: Dataset) -> dict[str, int]:
+    return dict(zip(KINDS, np.bincount(column(table, "kind"), minlength=len(KINDS)).tolist(), strict=True))
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory:
+    return tempfile.TemporaryDirectory(prefix="cambrian-p-")
+
+
+def _is_posed(row: Row) -> bool:
+    return "poses" in row and "ignore_poses" not in row
+
+
+def _kind(row: Row) -> int:
+    if _is_posed(row):
+        return JOINT if "messages" in row else POSE_ONLY
+    return 2 if "video" in row else 3 if "images" in row else 4
+
+
+def _records(settings: DatasetSettings) -> tuple[Iterable[tuple[str, Any]], Path]:
+    path = Path(settings.path).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(f"{path}: no such manifest or data set folder; correct the path (see docs/data.md).")
+    if manifest := path if path.is_file() else first_existing(path, *PUBLISHED_NAMES):
+        return manifest_records(manifest), manifest.parent
+    if not (found := list(find_posed_clips(path))):
+        raise ValueError(f"{path} holds neither a manifest nor a posed sequence in a known layout; see docs/data.md.")
+    return ((str(clip), {"video": os.path.relpath(clip, path)}) for clip in found), path
+
+
+def _rows(
+    settings: DatasetSettings, given: Iterable[Any] | None, rng: random.Random, bad_rows: list[str], notes: Counter[str]
+) -> Iterator[Row]:
+    if given is None:
+        records, folder = _records(settings)
+    else:
+        records, folder = ((f"{settings.path}, row {n}", record) for n, record in enumerate(given, 1)), Path()
+    root = str(Path(settings.root or folder).expanduser().absolute())
+    join = PoseJoin(settings.scans or {}, settings.pseudo_poses)
+    wanted = None if settings.sources is None else {name.lower() for name in settings.sources}
+    unwanted = {name.lower() for name in settings.exclude_sources}
+    for origin, record in records:
+        drawn, drawn_for_pose = rng.random(), rng.random()
+        try:
+            row = parse_row(record, root)
+        except ValueError as error:
+            bad_rows.append(f"{origin}: {error}.")
+            continue
+        source = row["source"].lower()
+        if source in unwanted or (wanted is not None and source not in wanted):
+            notes["left out by source"] += 1
+            continue
+        if not join.add_poses(row):
+            notes["QA-only because their scan was not found"] += 1
+        if settings.skip_missing and not all(map(os.path.exists, [*row.get("images", ()), row.get("video", root)])):
+            notes["left out because their media are missing"] += 1
+            continue
+        if drawn_for_pose >= settings.posed_fraction:
+            row["ignore_poses"] = True  # its frames stay the same, so only the supervision differs
+        if not settings.use_text:
+            row.pop("messages", None)
+        if drawn < settings.fraction and (_is_posed(row) or "messages" in row):
+            yield row | {"origin": origin, "sampling": settings.sampling}

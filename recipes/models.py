@@ -1,0 +1,56 @@
+"""The model and processor that a recipe starts from."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from transformers import BitsAndBytesConfig, set_seed
+
+from ..modeling_cambrian_p.checkpoints import fetching, load_config
+from ..modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
+from ..modeling_cambrian_p.modeling_cambrian_p import POSE_MODULES, CambrianPForConditionalGeneration
+from ..processing.processing_cambrian_p import CambrianPProcessor
+
+
+def _hub(name: Any, args: Any) -> dict[str, Any]:
+    if not name:
+        raise ValueError("The recipe names no model; add model_name_or_path.")
+    if unknown := args.model_settings.keys() - CambrianPConfig.__annotations__.keys():
+        raise ValueError(f"model_settings has {', '.join(unknown)}, which CambrianPConfig does not; remove it.")
+    return {"revision": args.model_revision} if args.model_revision else {}
+
+
+def load_processor(name: Any, args: Any) -> CambrianPProcessor:
+    with fetching(name):
+        processor = CambrianPProcessor.from_backbone(name, **_hub(name, args))
+    if "pooled_side" in args.model_settings:
+        processor.layout_settings["token_size"] = processor.frame_size / args.model_settings["pooled_side"]
+    if args.frame_size not in (None, processor.frame_size) and processor.family == "llava_onevision":
+        raise ValueError("This backbone's frame_size is fixed; set model_settings.pooled_side for its tokens a frame.")
+    return processor
+
+
+def load_for_training(name: Any, args: Any) -> CambrianPForConditionalGeneration:
+    """Float32 for full fine-tuning. Under LoRA the frozen weights take the precision that the arithmetic uses."""
+    compute_dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else torch.float32
+    options = _hub(name, args) | {"dtype": args.dtype or (compute_dtype if args.use_peft else torch.float32)}
+    if args.attn_implementation:
+        options["attn_implementation"] = args.attn_implementation
+    if args.load_in_4bit:
+        if find_spec("bitsandbytes") is None:
+            raise ImportError("load_in_4bit needs an extra: pip install bitsandbytes")
+        options["device_map"] = {"": args.device}
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=compute_dtype,
+            llm_int8_skip_modules=["lm_head", *POSE_MODULES],
+        )
+    set_seed(args.seed)  # for the new head
+    with fetching(name):
+        stored = load_config(name, **_hub(name, args))
+        settings = {"has_pose_head": args.use_poses or stored.has_pose_head} | args.model_settings
+        model = CambrianPForConditionalGeneration.from_backbone(name, **options, **settings)
+    if args.use_peft:
+        model.config.dtype = stored.dtype  # the adapter is saved with this, and later merged into the stored weights
+    return model

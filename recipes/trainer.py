@@ -1,0 +1,286 @@
+"""Interleaved training of text and pose (paper, Section 3.3) on TRL's `SFTTrainer`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from datasets import Dataset
+from peft import PeftModel
+from trl import SFTTrainer
+
+from ..modeling_cambrian_p.modeling_cambrian_p import POSE_MODULES
+from ..modeling_cambrian_p.tokens import IGNORED_LABEL
+from .arguments import CambrianPTrainingConfig
+from .feature_cache import FeatureCache
+from .loader import Batches, Collator, Epochs, Keys, Loader
+from .meter import Meter
+from .mixture import DatasetSettings, Mixture, dataset_settings, load_mixture
+from .models import load_for_training, load_processor
+from .parts import PARTS, freeze, lora_config, part_of
+
+
+def training_rows(args: CambrianPTrainingConfig, dataset: Dataset | None = None) -> tuple[Mixture, Epochs]:
+    """Read the data, and refuse a run that cannot learn what it was asked to."""
+    if dataset is None and not args.datasets:
+        raise ValueError("The recipe has no data; add `datasets: [{path: manifest.jsonl}]`.")
+    mixture = _mixture(args.datasets, dataset, args.seed)
+    epochs = Epochs(mixture.table, args.interleave_ratio, args.use_poses, _data_seed(args))
+    if mixture.bad_rows and (len(mixture.bad_rows) > args.max_bad_rows or not len(epochs)):
+        raise _too_many_bad_rows(mixture.bad_rows, args.max_bad_rows)
+    if not len(epochs) or (args.use_poses and not epochs.posed):
+        fix = "add `poses` to some rows, or set pose_loss_weight: 0" if len(epochs) else "check `datasets`"
+        raise ValueError(f"There are no {'posed ' * args.use_poses}rows to train on; {fix}. {epochs.describe()}.")
+    return mixture, epochs
+
+
+def _mixture(entries: list[Any], dataset: Dataset | None, seed: int) -> Mixture:
+    if dataset is None:
+        return load_mixture(dataset_settings(entries), seed)
+    return load_mixture([DatasetSettings("the data set")], seed, records=dataset)
+
+
+def _data_seed(args: Any) -> int:
+    return args.seed if args.data_seed is None else args.data_seed
+
+
+def _too_many_bad_rows(problems: list[str], cap: int) -> ValueError:
+    return ValueError(
+        f"{len(problems)} rows are unreadable (max_bad_rows is {cap}), and `cambrian-p data check` lists them. "
+        f"The first is {problems[0]}"
+    )
+
+
+class CambrianPTrainer(SFTTrainer):
+    """
+    Args:
+        model: A model or a name. By default `args.model_name_or_path`.
+        train_dataset: A `datasets.Dataset` with a manifest's keys as columns. By default `args.datasets`.
+        eval_dataset: The same for validation. By default `args.eval_datasets`.
+    """
+
+    loss_is_scaled_for_ga = True
+
+    def __init__(
+        self,
+        model: Any = None,
+        args: CambrianPTrainingConfig | None = None,
+        train_dataset: Dataset | None = None,
+        eval_dataset: Dataset | None = None,
+        processing_class: Any = None,
+        peft_config: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(args, CambrianPTrainingConfig):
+            raise TypeError("args must be a CambrianPTrainingConfig.")
+        if unsupported := kwargs.keys() & {"data_collator", "compute_metrics", "compute_loss_func", "formatting_func"}:
+            raise TypeError(f"CambrianPTrainer has its own {', '.join(unsupported)}; leave it out.")
+        self.mixture, self.epochs = training_rows(args, train_dataset)
+        self.skipped = dict.fromkeys(self.mixture.bad_rows, "")
+        if eval_dataset is not None or args.eval_datasets:
+            validation = _mixture(args.eval_datasets, eval_dataset, args.seed)
+            if validation.bad_rows:
+                raise ValueError(f"A validation row is unreadable: {validation.bad_rows[0]}")
+            eval_dataset = validation.table
+        name = model if isinstance(model, str | Path) else args.model_name_or_path if model is None else None
+        processor = processing_class or load_processor(name or model.name_or_path, args)
+        self.examples = args.examples(processor)
+        model = load_for_training(name, args) if name or model is None else model
+
+        self.pose_model = model.get_base_model() if isinstance(model, PeftModel) else model
+        if args.use_poses and not self.pose_model.config.has_pose_head:
+            raise ValueError("The model has no pose head; load it with from_backbone, or set pose_loss_weight: 0.")
+        self.pose_model.config.pose_loss = args.pose_loss | {"weight": args.pose_loss_weight}
+        self.pose_model.config.pose_head_trained = False  # until a step has had poses to learn from
+        if peft_config is None and args.use_peft and not isinstance(model, PeftModel):
+            peft_config = lora_config(model, args)
+        if peft_config is not None and self.pose_model.config.has_pose_head:
+            peft_config.modules_to_save = sorted({*(peft_config.modules_to_save or ()), *POSE_MODULES})
+        collator = Collator(self.epochs, self.examples)
+        super().__init__(
+            model, args, collator, self.mixture.table, eval_dataset, processor, peft_config=peft_config, **kwargs
+        )
+
+        self._prepare_parameters()
+        self.meter = Meter(self.accelerator)
+        self.saw_metric_poses = False
+        self.rows_learned = 0
+
+    def _send_telemetry(self) -> None:
+        """TRL reports each trainer that is built. We report nothing."""
+
+    def _prepare_parameters(self) -> None:
+        model, args = self.pose_model, self.args
+        freeze(model, args.freeze)
+        trained = {part_of(name, model.backbone) for name, value in model.named_parameters() if value.requires_grad}
+        if args.use_poses and "pose" not in trained:
+            raise ValueError(f"The pose head is frozen; add {' and '.join(POSE_MODULES)} to PEFT's modules_to_save.")
+        if isinstance(self.model, PeftModel) or args.dtype is None:
+            for parameter in model.parameters():  # 16 bits would round away updates at these learning rates
+                if parameter.requires_grad and not self.is_deepspeed_enabled:
+                    parameter.data = parameter.data.float()
+        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
+        can_cache = args.feature_cache_gb > 0 and not is_sharded and not trained & {"vision", "projector"}
+        self.feature_cache = FeatureCache(model, args.feature_cache_gb * 1e9) if can_cache else None
+
+    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+        if self.optimizer is None:  # type: ignore[has-type]
+            model, args = self.model if model is None else model, self.args
+            projector_rate = (
+                args.learning_rate if args.projector_learning_rate is None else args.projector_learning_rate
+            )
+            rates = (args.learning_rate, projector_rate, args.vision_learning_rate, args.pose_learning_rate)
+            decayed = set(self.get_decay_parameter_names(model))
+            groups: dict[tuple[int, bool], list[torch.Tensor]] = {}
+            for name, parameter in model.named_parameters():
+                if parameter.requires_grad:
+                    part = PARTS.index(part_of(name, self.pose_model.backbone))
+                    groups.setdefault((part, name in decayed), []).append(parameter)
+            kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(args, model)
+            described = [
+                {"params": groups[part, decays], "lr": rates[part], "weight_decay": args.weight_decay * decays}
+                for part, decays in sorted(groups)
+            ]
+            self.optimizer = kind(described, **settings)
+        return self.optimizer
+
+    def _loader(self, collator: Collator, batches: Batches) -> Loader:
+        args = self.args
+        return Loader(
+            Keys(batches.length),
+            batch_sampler=batches,
+            collate_fn=collator,
+            num_workers=args.dataloader_num_workers,
+            prefetch_factor=args.dataloader_prefetch_factor,
+            persistent_workers=args.dataloader_persistent_workers,
+            multiprocessing_context=args.dataloader_multiprocessing_context,
+            pin_memory=args.dataloader_pin_memory and args.device.type == "cuda",
+            generator=torch.Generator(),  # so that starting an epoch does not disturb dropout's random numbers
+        )
+
+    def get_train_dataloader(self) -> Loader:
+        args = self.args
+        sizes = len(self.epochs), args.per_device_train_batch_size, args.process_index, args.world_size
+        return self._loader(self.data_collator, Batches(*sizes, _data_seed(args), args.dataloader_drop_last))
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Loader:
+        return self._loader(self.data_collator, replace(dataloader.batch_sampler, skip=num_batches))
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        self._say(self.epochs.describe(), *(f"{count:,} rows {note}" for note, count in self.mixture.notes.items()))
+        self._say(*(f"Skipping {problem}" for problem in self.mixture.bad_rows))
+        self.meter.reset()
+        result = super().train(*args, **kwargs)
+        if len(self.skipped) > len(self.mixture.bad_rows):
+            self._say(f"Skipped {len(self.skipped)} unreadable rows")
+            if not self.rows_learned or (self.args.use_poses and not self.pose_model.config.pose_head_trained):
+                raise ValueError(f"No usable {'posed ' * self.args.use_poses}row was met: {self._problems()[-1]}")
+        return result
+
+    def _say(self, *lines: str) -> None:
+        if lines and self.is_world_process_zero():
+            print(*lines, sep="\n", file=sys.stderr, flush=True)
+
+    def _problems(self) -> list[str]:
+        return [f"{origin}: {cause}" if cause else origin for origin, cause in self.skipped.items()]
+
+    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> tuple[list[Any], Any]:
+        """Count labels and posed videos over the whole step and all ranks: both losses are means over those."""
+        batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
+        counts = torch.tensor([_counts(batch) for batch in batches] or [[0] * 5], device=device).sum(0)
+        tokens, videos, metric_videos, rows, skipped = self.accelerator.reduce(counts, "sum").tolist()
+        if skipped:
+            self._note_skipped([item for batch in batches for item in batch["notes"].skipped.items()])
+        self.rows_learned += rows
+        if videos:
+            config = self.pose_model.config
+            self.saw_metric_poses |= metric_videos > 0
+            config.pose_head_trained = True
+            config.is_metric = self.saw_metric_poses and not self.args.normalize_by_depth
+        return batches, (tokens, videos)
+
+    def _note_skipped(self, found: list[tuple[str, str]]) -> None:
+        for origin, cause in gather_object(found):
+            if origin not in self.skipped:
+                self.skipped[origin] = cause
+                self._say(f"Skipping {origin}: {cause}")
+        everything = len(self.skipped) - len(self.mixture.bad_rows) >= len(self.mixture.table)
+        if len(self.skipped) > self.args.max_bad_rows or everything:
+            raise _too_many_bad_rows(self._problems(), self.args.max_bad_rows)
+
+    def _run(self, model: Any, batch: dict[str, Any], divisors: tuple[int, int], meter: Meter) -> Any:
+        inputs = dict(batch)
+        notes = inputs.pop("notes")
+        if self.feature_cache and notes.frame_keys:
+            with self.accelerator.autocast():
+                self.feature_cache.replace_pixels(inputs, notes.frame_keys)
+        output = model(**inputs, num_items_in_batch=divisors[0], num_posed_videos=divisors[1], output_poses=False)
+        meter.add_batch(inputs, output, divisors, notes.frames)
+        return output
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        # Without TRL's `fused_lm_head` flag the call reaches our own forward; with it, the head would never train.
+        output = self._run(model, inputs, num_items_in_batch or _counts(inputs)[:2], self.meter)
+        loss = output.loss * self.accelerator.num_processes if num_items_in_batch else output.loss  # ranks average
+        return (loss, output) if return_outputs else loss
+
+    @torch.no_grad()
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """Losses, rotation errors, ATE and RPE on the same frames each time, without jitter or augmentation."""
+        args = self.args
+        table = self.eval_dataset if eval_dataset is None else _mixture([], eval_dataset, args.seed).table
+        if table is None:
+            raise ValueError("There is no validation data; add `eval_datasets` to the recipe.")
+        epochs = Epochs(table, 0, args.use_poses, seed=0)
+        collator = Collator(epochs, replace(self.examples, jitter=0, augmentation=None))
+        batches = Batches(len(epochs), args.per_device_eval_batch_size, args.process_index, args.world_size, seed=None)
+        model, meter, skipped = self.model_wrapped.eval(), Meter(self.accelerator), []
+        for batch in self._loader(collator, batches):
+            inputs = self._prepare_inputs(batch)
+            meter.add_paths(inputs, self._run(model, inputs, (1, 1), meter))
+            skipped += batch["notes"].skipped.items()
+        self._note_skipped(skipped)
+        figures = meter.read()
+        figures["loss"] = figures.get("text_loss", 0) + args.pose_loss_weight * figures.get("pose_loss", 0)
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in figures.items()}
+        self.log(metrics)
+        self.control = self.callback_handler.on_evaluate(args, self.state, self.control, metrics)  # type: ignore[has-type]
+        return metrics
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            logs |= self.meter.read() | {"skipped_rows": len(self.skipped)}
+        super().log(logs, start_time)
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0  # upstream's estimate leaves out the tower, and walks all parameters in every step
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
+        config, saved = self.pose_model.config, self.pose_model.config.from_pretrained(resume_from_checkpoint)
+        config.pose_head_trained, config.is_metric = saved.pose_head_trained, saved.is_metric
+        self.saw_metric_poses = saved.is_metric
+
+    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        if isinstance(self.model, PeftModel):
+            for adapter in self.model.peft_config.values():
+                if Path(base := adapter.base_model_name_or_path or "").is_dir() and base:
+                    adapter.base_model_name_or_path = str(Path(base).resolve())
+                adapter.revision = self.args.model_revision
+            if self.args.should_save:  # PEFT writes no configuration, and without one the folder would not load by name
+                self.pose_model.save_config(output_dir or self.args.output_dir, adapter_only=True)
+        super()._save(output_dir, state_dict)
+
+
+def _counts(batch: dict[str, Any]) -> tuple[int, ...]:
+    """Labelled tokens, posed videos, metric videos, rows and skipped rows."""
+    posed = batch["pose_mask"].any(-1) if "pose_mask" in batch else torch.zeros(0, dtype=torch.bool)
+    metric = posed & batch.get("is_metric", False)
+    tokens = (batch["labels"][:, 1:] != IGNORED_LABEL).sum()
+    return int(tokens), int(posed.sum()), int(metric.sum()), batch["notes"].rows, len(batch["notes"].skipped)

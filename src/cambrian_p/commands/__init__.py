@@ -1,0 +1,1 @@
+"""One module for each group of commands. They import their heavy parts only when run."""

@@ -1,0 +1,35 @@
+"""Options that several commands share."""
+
+import argparse
+import sys
+from typing import Any
+
+from ..defaults import DTYPES
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be 1 or more, not {text}")
+    return int(text)
+
+
+def add_model_options(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--model", default=default, help="a folder, or a name on the Hub (default: %(default)s)")
+    parser.add_argument("--dtype", choices=DTYPES, default="auto", help="auto is the checkpoint's own")
+    parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: a GPU if there is one)")
+
+
+def quieten() -> None:
+    """Leave standard error to our own messages, and to progress bars where a person is watching."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        logging.disable_progress_bar()
+
+
+def load_model(args: argparse.Namespace) -> Any:
+    quieten()
+    from ..facade import CambrianP
+
+    return CambrianP.from_pretrained(args.model, dtype=args.dtype, device=args.device)

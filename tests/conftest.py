@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import tiny
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+REAL_DATA = Path(__file__).parents[2] / "shared" / "real-data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-real-data", action="store_true", help="fail, not skip, without ../shared/real-data")
+    parser.addoption("--released", action="store_true", help="download and run the authors' 7B checkpoint")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+    if item.get_closest_marker("released") and not item.config.getoption("--released"):
+        pytest.skip("downloads 16 GB; run with --released")
+
+
+@pytest.fixture(scope="session")
+def real_data(request):
+    if not REAL_DATA.is_dir():
+        stop = pytest.fail if request.config.getoption("--require-real-data") else pytest.skip
+        stop("the third-party test data is not at ../shared/real-data")
+    return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """A tiny random checkpoint without a pose head, for each family."""
+    root = tmp_path_factory.mktemp("backbones")
+    stock = {family: tiny.save_stock(family, root / family) for family in tiny.STOCK_FAMILIES}
+    return stock | {"siglip_qwen": tiny.RELEASED / "checkpoints" / "s-base"}
+
+
+@pytest.fixture(scope="session")
+def checkpoints(backbones, tmp_path_factory):
+    """The same with a random pose head, marked as trained."""
+    root = tmp_path_factory.mktemp("checkpoints")
+    return {family: tiny.save_with_head(path, root / family) for family, path in backbones.items()}
+
+
+@pytest.fixture(params=tiny.FAMILIES)
+def family(request):
+    return request.param
