@@ -52,7 +52,7 @@ def stored_config(name: Any, **hub: Any) -> dict[str, Any]:
         raise FileNotFoundError(f"{name} has no config.json; name a checkpoint folder or a model on the Hub.")
     if stored.get("model_type") not in (CambrianPConfig.model_type, *RELEASED_TYPES, *STOCK_TYPES):
         raise ValueError(
-            f"{name} is a {stored.get('model_type')} model; use Cambrian-P, Cambrian-S, Qwen2.5-VL, Qwen3-VL or SmolVLM2."
+            f"{name} is a {stored.get('model_type')} model; use Cambrian-P or -S, Qwen2.5-VL, Qwen3-VL or SmolVLM2."
         )
     return stored
 

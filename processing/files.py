@@ -63,7 +63,7 @@ def read_table(path: Path) -> tuple[np.ndarray, list[str]]:
             values = []
         if rows and values and len(values) != len(rows[0]):
             raise ValueError(
-                f"{path}, line {number}: {len(values)} numbers where earlier lines have {len(rows[0])}; correct the line."
+                f"{path}, line {number}: {len(values)} numbers where earlier lines have {len(rows[0])}; correct it."
             )
         if values:
             rows.append(values)

@@ -122,11 +122,14 @@ class PieceTokenizer:
         in_answer = False
         for group in groups:
             if isinstance(group[0], Text):
-                text_ids, offsets = tokens["".join(atom.text for atom in group)]
+                joined = "".join(atom.text for atom in group)
+                text_ids, offsets = tokens[joined]
                 start = 0
                 for atom in group:
                     end = start + len(atom.text)
                     if atom.is_answer:
+                        # A space that the template puts before an answer is the model's to generate too.
+                        start -= joined[:start].endswith(" ")
                         labelled += [
                             len(ids) + i for i, span in enumerate(offsets) if span[1] > start and span[0] < end
                         ]

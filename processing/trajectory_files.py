@@ -28,7 +28,7 @@ def format_of(path: Path) -> str:
         return "colmap"
     if path.suffix.lower() not in _BY_SUFFIX:
         raise ValueError(
-            f"{path}: unknown trajectory format; use .tum, .kitti, .json, .npz, transforms.json, or a folder for COLMAP."
+            f"{path}: unknown trajectory format; use .tum, .kitti, .json, .npz, transforms.json or a COLMAP folder."
         )
     return _BY_SUFFIX[path.suffix.lower()]
 
@@ -221,6 +221,6 @@ def _from_text(path: Path) -> dict[str, Any]:
         values["world_from_camera"] = homogeneous(table)
     else:
         raise ValueError(
-            f"{path} has {table.shape[1]} numbers a line; write 8 ({' '.join(TUM_COLUMNS)}), or the 12 or 16 of a matrix."
+            f"{path} has {table.shape[1]} numbers a line; write 8 ({' '.join(TUM_COLUMNS)}), or the 12 or 16 of a pose."
         )
     return values

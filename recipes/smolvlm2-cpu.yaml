@@ -1,4 +1,4 @@
-# Adds pose to SmolVLM2-256M with LoRA, on a CPU. Enough to fit a few clips, and to try the loop on your own data:
+# Adds pose to SmolVLM2-256M with LoRA, on a CPU. The whole method, at a size to try on your own data:
 #   cambrian-p train smolvlm2-cpu --datasets manifest.jsonl
 model_name_or_path: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
 datasets:

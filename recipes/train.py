@@ -23,7 +23,7 @@ def load_recipe(name: str, overrides: list[str]) -> tuple[CambrianPTrainingConfi
     values = read_recipe(name)
     apply_overrides(values, overrides)
     values.setdefault("output_dir", f"runs/{Path(name).stem}")
-    return build(CambrianPTrainingConfig, values, name), values
+    return build(CambrianPTrainingConfig, {"disable_tqdm": not sys.stderr.isatty()} | values, name), values
 
 
 def train(name: str, overrides: list[str], dry_run: bool = False) -> None:

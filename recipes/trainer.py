@@ -93,7 +93,6 @@ class CambrianPTrainer(SFTTrainer):
         if args.use_poses and not self.pose_model.config.has_pose_head:
             raise ValueError("The model has no pose head; load it with from_backbone, or set pose_loss_weight: 0.")
         self.pose_model.config.pose_loss = args.pose_loss | {"weight": args.pose_loss_weight}
-        self.pose_model.config.pose_head_trained = False  # until a step has had poses to learn from
         if peft_config is None and args.use_peft and not isinstance(model, PeftModel):
             peft_config = lora_config(model, args)
         if peft_config is not None and self.pose_model.config.has_pose_head:
@@ -106,7 +105,7 @@ class CambrianPTrainer(SFTTrainer):
         self._prepare_parameters()
         self.meter = Meter(self.accelerator)
         self.saw_metric_poses = False
-        self.rows_learned = 0
+        self.rows_learned = self.videos_learned = 0
 
     def _send_telemetry(self) -> None:
         """TRL reports each trainer that is built. We report nothing."""
@@ -171,11 +170,13 @@ class CambrianPTrainer(SFTTrainer):
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self._say(self.epochs.describe(), *(f"{count:,} rows {note}" for note, count in self.mixture.notes.items()))
         self._say(*(f"Skipping {problem}" for problem in self.mixture.bad_rows))
+        if not self.args.use_poses:  # the backbone will drift away from any head that it has
+            self.pose_model.config.pose_head_trained = False
         self.meter.reset()
         result = super().train(*args, **kwargs)
         if len(self.skipped) > len(self.mixture.bad_rows):
             self._say(f"Skipped {len(self.skipped)} unreadable rows")
-            if not self.rows_learned or (self.args.use_poses and not self.pose_model.config.pose_head_trained):
+            if not self.rows_learned or (self.args.use_poses and not self.videos_learned):
                 raise ValueError(f"No usable {'posed ' * self.args.use_poses}row was met: {self._problems()[-1]}")
         return result
 
@@ -194,6 +195,7 @@ class CambrianPTrainer(SFTTrainer):
         if skipped:
             self._note_skipped([item for batch in batches for item in batch["notes"].skipped.items()])
         self.rows_learned += rows
+        self.videos_learned += videos
         if videos:
             config = self.pose_model.config
             self.saw_metric_poses |= metric_videos > 0

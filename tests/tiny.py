@@ -29,9 +29,10 @@ def save_stock(family, folder):
         tokenizer.add_tokens(
             ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *rows], special_tokens=True
         )
+        tokenizer.eos_token = "<end_of_utterance>"
         vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
         config = tf.SmolVLMConfig(
-            text_config=text | {"model_type": "llama"},
+            text_config=text | {"model_type": "llama", "eos_token_id": tokenizer.eos_token_id},
             vision_config=vision | {"image_size": 64, "patch_size": 8, "initializer_range": 0.2},
             image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         )

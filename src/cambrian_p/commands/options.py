@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from logging import ERROR, getLogger
 from typing import Any
 
 from ..defaults import DTYPES
@@ -24,6 +25,7 @@ def quieten() -> None:
     from transformers.utils import logging
 
     logging.set_verbosity_error()
+    getLogger("bitsandbytes").setLevel(ERROR)  # PEFT imports it, and it warns about kernels that we do not use
     if not sys.stderr.isatty():
         logging.disable_progress_bar()
 
