@@ -80,6 +80,8 @@ class SiglipQwen(Backbone):
 
         def frames(tiles: Tensor) -> Tensor:
             # Pooling reads few of the patches and commutes with a linear layer, so most of the projector's work goes.
+            if side == self.pooled_side:
+                return projector(patches(tiles))
             read, weights = (torch.from_numpy(array) for array in _pooling(side, self.pooled_side))
             hidden = projector.act(projector.linear_1(patches(tiles)[:, read]))
             return projector.linear_2(weights.to(hidden) @ hidden)

@@ -119,10 +119,15 @@ class CheckpointMixin:
         Fields of `CambrianPConfig` may be given beside `from_pretrained`'s arguments.
         """
         config = load_config(name_or_path, **hub_kwargs(kwargs))
-        config.has_pose_head = True
+        config.has_pose_head, auxiliaries = True, (config.has_depth_head, config.has_motion_probe)
         for key in CambrianPConfig.__annotations__.keys() & kwargs.keys():
             setattr(config, key, kwargs.pop(key))
-        return cls.from_pretrained(name_or_path, config=config, **kwargs)
+        # An untrained head may be absent from the files, so new auxiliary outputs load as one.
+        trained = config.pose_head_trained
+        config.pose_head_trained &= (config.has_depth_head, config.has_motion_probe) == auxiliaries
+        model = cls.from_pretrained(name_or_path, config=config, **kwargs)
+        model.config.pose_head_trained = trained
+        return model
 
     @classmethod
     def _from_adapter(cls, name: Any, base: str, base_revision: str, **kwargs: Any) -> Any:

@@ -23,6 +23,8 @@ class CambrianPConfig(PreTrainedConfig):
         pose_causal: Whether a frame's pose is blind to later frames, so that streaming equals the offline pass.
         is_metric: Whether translations are metres.
         pose_loss: Fields of `PoseLossSettings`. Empty means the paper's loss.
+        has_depth_head: Whether `DepthHead` exists, which only training uses.
+        has_motion_probe: The same for `MotionProbe`.
     """
 
     model_type = "cambrian_p"
@@ -42,6 +44,8 @@ class CambrianPConfig(PreTrainedConfig):
     pose_causal: bool = True
     is_metric: bool = False
     pose_loss: dict[str, Any] | None = None
+    has_depth_head: bool = False
+    has_motion_probe: bool = False
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:

@@ -11,6 +11,7 @@ from transformers import AutoModel, Cache, PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import ModelOutput, can_return_tuple
 
+from .auxiliary import DepthHead, MotionProbe, depth_loss, motion_loss
 from .backbones import BACKBONES, PIXEL_INPUTS
 from .checkpoints import CheckpointMixin
 from .configuration_cambrian_p import CambrianPConfig
@@ -20,7 +21,7 @@ from .pose_loss import PoseLossSettings, pose_loss_parts
 from .released import UNUSED_TENSORS
 from .tokens import IGNORED_LABEL, TokenType
 
-POSE_MODULES = ("camera_tokens", "pose_head")
+POSE_MODULES = ("camera_tokens", "pose_head", "depth_head", "motion_probe")
 
 
 @dataclass
@@ -34,6 +35,7 @@ class CambrianPOutput(ModelOutput):
         pose_encodings: Every pass of the head, padded: `(passes, videos, frames, 9)`.
         camera_states: The language model's output at the camera tokens, `(frames of all videos, hidden)`.
         pose_loss: The weighted sum of the translation, rotation and field-of-view losses.
+        depth_loss: Summed over frames, as is `motion_loss`. Neither is part of `loss`; the trainer weighs them in.
     """
 
     loss: Tensor | None = None
@@ -50,6 +52,8 @@ class CambrianPOutput(ModelOutput):
     translation_loss: Tensor | None = None
     rotation_loss: Tensor | None = None
     fov_loss: Tensor | None = None
+    depth_loss: Tensor | None = None
+    motion_loss: Tensor | None = None
 
 
 class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGenerationMixin):
@@ -76,6 +80,10 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         if config.has_pose_head:
             self.camera_tokens = nn.Embedding(2, text.hidden_size)
             self.pose_head = PoseHead(config)
+        if config.has_depth_head:
+            self.depth_head = DepthHead(text.hidden_size)
+        if config.has_motion_probe:
+            self.motion_probe = MotionProbe(text.hidden_size)
         if not config.pose_head_trained:
             self._keys_to_ignore_on_load_missing = [rf"^{name}\." for name in POSE_MODULES]
         self.post_init()
@@ -158,6 +166,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         logits_to_keep: int | Tensor = 0,
         use_cache: bool | None = None,
         video_metadata: Any = None,
+        dense_labels: dict[str, Tensor] | None = None,
         **kwargs: Any,
     ) -> CambrianPOutput:
         """Run the model on the processor's output.
@@ -170,6 +179,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
             num_posed_videos: The same for the pose loss.
             output_poses: By default, poses are returned if there are camera tokens and a trained head.
             video_metadata: Unused here; `post_process_poses` reads it from the same inputs.
+            dense_labels: Targets of the auxiliary outputs, from the trainer's `dense_targets`.
         """
         if output_poses:
             self.require_pose_head()
@@ -190,6 +200,8 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
 
         supervised = labels is not None or pose_labels is not None
         is_camera = types >= TokenType.FIRST_CAMERA
+        if dense_labels and "depth_labels" in dense_labels:
+            kwargs["output_hidden_states"] = True
         outputs = self.language_model(
             **self._embed(input_ids, types, visual_features, supervised),
             attention_mask=attention_mask,
@@ -220,6 +232,8 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         elif output_poses or pose_labels is not None:
             raise ValueError("Poses need a video with camera tokens; process one with camera_tokens=True.")
 
+        if dense_labels:
+            fields |= self._dense_losses(outputs, dense_labels)
         if supervised:
             loss = fields.get("text_loss", hidden.new_zeros((), dtype=torch.float32))
             if pose_labels is not None:
@@ -261,6 +275,17 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         total = F.cross_entropy(logits.float(), targets[labelled].to(logits.device), reduction="sum")
         count = torch.as_tensor(len(logits) if divisor is None else divisor, device=total.device)
         return {"logits": logits, "text_loss": total / count.clamp(min=1)}
+
+    def _dense_losses(self, outputs: Any, labels: dict[str, Tensor]) -> dict[str, Tensor]:
+        losses = {}
+        if "depth_labels" in labels:
+            losses["depth_loss"] = depth_loss(
+                self.depth_head(outputs.hidden_states, labels["cells"]), labels["depth_labels"]
+            )
+        if "motion_labels" in labels:
+            predicted = self.motion_probe(outputs.last_hidden_state).flatten(0, 1)[labels["motion_tokens"]]
+            losses["motion_loss"] = motion_loss(predicted, labels["motion_labels"])
+        return losses
 
     def _pose_loss(
         self,

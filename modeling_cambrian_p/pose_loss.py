@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-MIN_METRIC_STEP = 0.01  # metres; keeps the loss of a camera that stands still finite, and of ordinary size
-
 
 @dataclass(frozen=True)
 class PoseLossSettings:
@@ -17,6 +15,7 @@ class PoseLossSettings:
     rotation_weight: float = 1.0
     fov_weight: float = 0.5
     divide_by_mean_step: bool = True  # d-bar of equation 4
+    min_step: float = 0.01  # metres; the floor of d-bar, which keeps the loss of a still camera finite
     align_scale: bool = True  # s* for samples that are not metric
     average_components: bool = False  # the mean of a part's components, in place of their L1 norm
     pass_decay: float = 1.0  # each pass counts this much of the next one
@@ -53,7 +52,7 @@ def pose_loss_parts(
         translation = translation * torch.where(is_metric, 1.0, scale.abs())[..., None, None]
     translation_error = translation - true_translation
     if settings.divide_by_mean_step:
-        floor = torch.where(is_metric | (not settings.align_scale), MIN_METRIC_STEP, 1e-8)
+        floor = torch.where(is_metric | (not settings.align_scale), settings.min_step, 1e-8)
         translation_error = translation_error / mean_step(true_translation, pose_mask).maximum(floor)[:, None, None]
 
     passes = len(predicted)

@@ -1,5 +1,6 @@
 """The frames chosen from a video. Choosing reads no pixels, so a prompt can be sized before anything is decoded."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ class PoseTargets:
     camera_from_world: np.ndarray  # (frames, 4, 4)
     intrinsics: np.ndarray  # (frames, 3, 3), pixels of the source frames
     is_metric: bool
+    depth: Callable[[int], np.ndarray | None] | None = None  # by frame index, for the auxiliary outputs
 
 
 @dataclass(frozen=True)

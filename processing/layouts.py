@@ -51,6 +51,7 @@ class Layout:
     token_size: float
 
     placeholder = "<|image_pad|>"
+    tokens_after_row = 0
     markers = ("<image>", "<video>")  # what the chat template writes for an image and for a video
 
     def __post_init__(self) -> None:
@@ -60,18 +61,22 @@ class Layout:
     def frame_hw(self, source_hw: tuple[int, int], fit: str) -> tuple[int, int]:
         return self.frame_size, self.frame_size
 
+    def grid(self, source_hw: tuple[int, int], fit: str) -> tuple[int, int]:
+        """A frame's rows and columns of tokens."""
+        height, width = self.frame_hw(source_hw, fit)
+        return round(height / self.token_size), round(width / self.token_size)
+
     def fit(self, frame: np.ndarray, fit: str, size_hw: tuple[int, int]) -> np.ndarray:
         return fit_frame(frame, fit, size_hw, int(self.image_processor.resample))
 
     def view_size(self, source_hw: tuple[int, ...], fit: str) -> tuple[int, int]:
         return view_size(source_hw, fit)
 
-    def video(self, times: np.ndarray, duration: float, size_hw: tuple[int, int], cameras: bool) -> list[Piece]:
+    def video(self, times: np.ndarray, duration: float, grid: tuple[int, int], cameras: bool) -> list[Piece]:
         """With cameras, nothing may depend on later frames, or streaming could not equal the offline pass."""
-        rows, columns = (round(length / self.token_size) for length in size_hw)
         pieces: list[Piece] = []
         for position, time in enumerate(times.tolist()):
-            pieces += self.frame(time, rows, columns)
+            pieces += self.frame(time, *grid)
             if cameras:
                 pieces.append(Slots(TokenType.LATER_CAMERA if position else TokenType.FIRST_CAMERA, 1))
         return pieces
@@ -106,6 +111,7 @@ class SiglipQwenLayout(Layout):
     as_released: bool
 
     markers = ("<image>", "<image>")
+    tokens_after_row = 1  # a learned newline
     chat_template = CHATML_TEMPLATE.replace(
         "MEDIA", "{{ '<image>' + (' ' if not loop.last and loop.nextitem.type != 'text' else '\\n') }}"
     )
@@ -119,7 +125,7 @@ class SiglipQwenLayout(Layout):
         return view_size(source_hw, "crop" if self.as_released and fit == "stretch" else fit)
 
     def frame(self, time: float, rows: int, columns: int) -> list[Piece]:
-        return [Slots(TokenType.VISUAL, rows * (columns + 1))]
+        return [Slots(TokenType.VISUAL, rows * (columns + self.tokens_after_row))]
 
     def frame_pixels(self, frames: Tensor) -> Pixels:
         sizes = torch.tensor(frames.shape[2:]).expand(len(frames), 2)
@@ -153,11 +159,11 @@ class SmolVLMLayout(Layout):
     placeholder = "<image>"
     edge = "<fake_token_around_image>"
 
-    def video(self, times: np.ndarray, duration: float, size_hw: tuple[int, int], cameras: bool) -> list[Piece]:
+    def video(self, times: np.ndarray, duration: float, grid: tuple[int, int], cameras: bool) -> list[Piece]:
         what = "frames from a"
         if not cameras:
             what = f"{num2words(len(times))} {what} {timedelta(seconds=int(duration + 1e-6))} [H:MM:SS]"
-        frames = super().video(times, duration, size_hw, cameras)
+        frames = super().video(times, duration, grid, cameras)
         return [f"You are provided the following series of {what} video.\n", *frames, "\n\n"]
 
     def frame(self, time: float, rows: int, columns: int) -> list[Piece]:

@@ -20,6 +20,7 @@ from .backbone_settings import backbone_settings
 from .clips import Clip, ClipMetadata
 from .fitting import check_fit
 from .frames import IMAGE_SUFFIXES, to_rgb
+from .known_questions import canonical_question
 from .layouts import LAYOUTS, Layout
 from .matrices import pinhole
 from .prompts import Piece, PieceTokenizer, Prompt, Text, content_items, insert_media, render
@@ -41,6 +42,7 @@ class CambrianPProcessor(ProcessorMixin):
         pose_fit: The same for poses alone.
         camera_tokens: Whether each frame gets one, unless a call says otherwise.
         max_length: The model's context, in tokens.
+        known_questions: For a model that knows only some wordings, the arguments of `canonical_question`.
     """
 
     def __init__(
@@ -55,12 +57,14 @@ class CambrianPProcessor(ProcessorMixin):
         fit: str = "stretch",
         pose_fit: str = "stretch",
         camera_tokens: bool = True,
+        known_questions: dict[str, list[str]] | None = None,
         chat_template: str | None = None,
     ) -> None:
         super().__init__(image_processor, tokenizer, chat_template=chat_template)
         self.family, self.frame_size, self.layout_settings = family, frame_size, layout_settings
         self.max_length, self.num_frames, self.camera_tokens = max_length, num_frames, camera_tokens
         self.fit, self.pose_fit = check_fit(fit), check_fit(pose_fit)
+        self.known_questions = known_questions
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> "CambrianPProcessor":
@@ -134,12 +138,19 @@ class CambrianPProcessor(ProcessorMixin):
     ) -> Prompt:
         """Tokenise one conversation, without decoding its videos. A video item may carry its own `clip` options."""
         pieces = render(conversation, partial(self._render, chat_template, add_generation_prompt))
+        if self.known_questions and add_generation_prompt:
+            pieces = [self._as_known(piece) for piece in pieces]
         while continue_final_message and not isinstance(pieces[-1], Text):
             pieces.pop()
         items = [item for message in conversation for item in content_items(message)]
         if not any(item["type"] == "text" and item["text"] for item in items):
             clip_options["fit"] = clip_options.get("fit") or self.pose_fit
         return self._with_media(pieces, [item for item in items if item["type"] != "text"], clip_options)
+
+    def _as_known(self, piece: Piece) -> Piece:
+        if self.known_questions and isinstance(piece, Text) and piece.text and not piece.is_answer:
+            return Text(canonical_question(piece.text, **self.known_questions))
+        return piece
 
     def _render(self, template: str | None, add_generation_prompt: bool, messages: Any, **kwargs: Any) -> str:
         template = template or self.chat_template
@@ -160,9 +171,9 @@ class CambrianPProcessor(ProcessorMixin):
                 expansions.append(media[-1].pieces)
             else:
                 clip = self.clip(content, **options | {key: item[key] for key in CLIP_OPTIONS if key in item})
-                size_hw = layout.frame_hw(clip.source.size_hw, clip.fit)
+                grid = layout.grid(clip.source.size_hw, clip.fit)
                 media.append(clip)
-                expansions.append(layout.video(clip.times, clip.source.duration, size_hw, clip.camera_tokens))
+                expansions.append(layout.video(clip.times, clip.source.duration, grid, clip.camera_tokens))
         prompt = self._piece_tokenizer(insert_media(pieces, layout.markers, expansions), media)
         self.check_length(prompt)
         return prompt

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from trl import SFTConfig
 
+from ..modeling_cambrian_p.cpu_attention import has_fast_bfloat16
 from ..modeling_cambrian_p.pose_loss import PoseLossSettings
 from ..processing.augmentation import Augmentation
 from ..processing.fitting import check_fit
@@ -26,6 +27,7 @@ _UNSUPPORTED = {
 class CambrianPTrainingConfig(SFTConfig):
     model_name_or_path: str | None = None
     model_revision: str | None = None
+    from_scratch: dict | None = None
     model_settings: dict = field(default_factory=dict)
     dtype: str | None = None
     attn_implementation: str | None = None
@@ -54,6 +56,11 @@ class CambrianPTrainingConfig(SFTConfig):
 
     pose_loss_weight: float = 0.2  # lambda
     pose_loss: dict = field(default_factory=dict)
+    depth_loss_weight: float = 0.0
+    motion_loss_weight: float = 0.0
+    motion_only_until: float = 0.0  # shares of the run's steps
+    motion_loss_until: float = 1.0
+    muon: bool = False
     learning_rate: float = 1e-5
     projector_learning_rate: float | None = None
     vision_learning_rate: float = 2e-6
@@ -70,7 +77,7 @@ class CambrianPTrainingConfig(SFTConfig):
     def __post_init__(self) -> None:
         self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
         if self.bf16 is None or self.bf16 == "auto":
-            on_cpu = self.bf16 == "auto" and torch.cpu._is_avx512_bf16_supported()
+            on_cpu = self.bf16 == "auto" and has_fast_bfloat16()
             self.bf16 = not self.fp16 and (
                 on_cpu if self.use_cpu else torch.cuda.is_available() and torch.cuda.is_bf16_supported()
             )
@@ -87,7 +94,14 @@ class CambrianPTrainingConfig(SFTConfig):
                 raise ValueError(f"{key}={getattr(self, key)!r} is not supported for video rows; remove it.")
         if unknown := set(self.freeze or ()) - set(FREEZABLE):
             raise ValueError(f"freeze has {', '.join(unknown)}; the parts are {', '.join(FREEZABLE)}.")
-        for key in ("pose_loss_weight", "interleave_ratio", "jitter", "max_bad_rows"):
+        for key in (
+            "pose_loss_weight",
+            "depth_loss_weight",
+            "motion_loss_weight",
+            "interleave_ratio",
+            "jitter",
+            "max_bad_rows",
+        ):
             if getattr(self, key) < 0:
                 raise ValueError(f"{key} cannot be negative.")
         for key in ("num_frames", "pose_num_frames"):
@@ -100,12 +114,15 @@ class CambrianPTrainingConfig(SFTConfig):
         for fit in filter(None, (self.fit, self.pose_fit)):
             check_fit(fit)
         build(PoseLossSettings, self.pose_loss, "pose_loss")
+        if self.from_scratch is not None and self.model_name_or_path:
+            raise ValueError("Give model_name_or_path or from_scratch, not both; `from_scratch: null` removes it.")
         dataset_settings(self.datasets + self.eval_datasets)
         self._augmentation()
 
     @property
     def use_poses(self) -> bool:
-        return self.pose_loss_weight > 0
+        """Whether posed rows are needed: for the pose loss, or for an auxiliary one."""
+        return self.pose_loss_weight + self.depth_loss_weight + self.motion_loss_weight > 0
 
     def _augmentation(self) -> Augmentation | None:
         if self.augmentation is False:
@@ -118,6 +135,8 @@ class CambrianPTrainingConfig(SFTConfig):
             if getattr(self, key) is not None:
                 setattr(processor, key, getattr(self, key))
         processor.camera_tokens = self.use_poses
+        if not all(entry.rooms for entry in dataset_settings(self.datasets)) or not self.datasets:
+            processor.known_questions = None  # it is about to learn others
         processor.max_length = min(processor.max_length, self.max_length or processor.max_length)
         return Examples(
             processor,
@@ -127,4 +146,6 @@ class CambrianPTrainingConfig(SFTConfig):
             self.pose_num_frames,
             self.normalize_by_depth,
             self.camera_tokens_without_poses,
+            self.depth_loss_weight > 0,
+            self.motion_loss_weight > 0,
         )

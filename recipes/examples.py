@@ -12,6 +12,8 @@ from ..processing.datasets.record import PosedClip, mean_point_distance
 from ..processing.datasets.rows import clip_bounds, open_posed
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.prompts import Prompt
+from ..processing.rooms.questions import conversation as room_conversation
+from ..processing.rooms.room import Room
 from ..processing.sampling import TABLE_14, DynamicSampling, covisibility_walk, jitter_indices, uniform_indices
 from ..processing.video import open_video
 
@@ -29,6 +31,8 @@ class Examples:
     pose_num_frames: int | None = None
     normalize_by_depth: bool = False
     camera_tokens_without_poses: bool = True
+    depth_targets: bool = False
+    motion_targets: bool = False
 
     def prompt(self, row: Row, pose_only: bool, rng: np.random.Generator) -> Prompt:
         """`pose_only` drops the row's text. It decodes no video, so it is quick."""
@@ -42,6 +46,7 @@ class Examples:
         media = [{"type": "image", "image": path} for path in row.get("images", ())]
         if "video" in row:
             media.insert(0, {"type": "video", "video": self._question_clip(row, posed, rng)})
+        messages = room_conversation(posed.frames, rng) if posed and isinstance(posed.frames, Room) else row["messages"]
         conversation = [
             {
                 "role": message["role"],
@@ -49,7 +54,7 @@ class Examples:
                     media.pop(0) if text is None else {"type": "text", "text": text} for text in message["content"]
                 ],
             }
-            for message in row["messages"]
+            for message in messages
         ]
         return self.processor.prompt(conversation)
 
@@ -98,7 +103,7 @@ class Examples:
                 poses[:, :3, 3] /= unit
             elif is_scan:
                 raise ValueError(f"{posed.frames.name} has no depth maps; add them, or set normalize_by_depth: false.")
-        return PoseTargets(poses, posed.intrinsics[rows], posed.is_metric)
+        return PoseTargets(poses, posed.intrinsics[rows], posed.is_metric, posed.depth)
 
 
 def _depth_unit(posed: PosedClip, drop_farthest: bool) -> float:

@@ -11,6 +11,7 @@ from datasets import Dataset
 
 from ..processing.clips import Clip
 from ..processing.prompts import Prompt
+from .dense_targets import dense_targets
 from .examples import Examples
 from .mixture import POSE_ONLY, column, count_kinds
 
@@ -72,10 +73,13 @@ class Collator:
         # Every rank must step, also one with nothing to learn from.
         batch = processor.batch(prompts or [self._unlabelled()], "right", labels=True, loaded=loaded).data
         del batch["attention_mask"]  # padding comes last, so causal attention hides it; without a mask it is faster
-        batch.pop("video_metadata", None)
+        metadata = batch.pop("video_metadata", [])
 
         media = [item for prompt in prompts for item in prompt.media]
         clips = [item for item in media if isinstance(item, Clip)]
+        if any(wanted := (self.examples.depth_targets, self.examples.motion_targets)):
+            videos = list(zip((clip for clip in clips if clip.camera_tokens), metadata, strict=True))
+            batch["dense_labels"] = dense_targets(batch["mm_token_type_ids"], videos, processor.layout, *wanted)
         frame_keys = None
         if media and len(clips) == len(media) and not any(clip.augmentation for clip in clips):
             frame_keys = [f"{clip.source.name} {index} {clip.fit}" for clip in clips for index in clip.indices]

@@ -17,6 +17,7 @@ _MEANS = {
     "text_loss": "tokens",
     **dict.fromkeys(_POSE_LOSSES, "videos"),
     **dict.fromkeys(("rotation_error_deg", "no_motion_error_deg"), "turns"),
+    **{"depth_loss": "depth_frames", "motion_loss": "motion_frames"},
     **dict.fromkeys(_PATH_ERRORS, "paths"),
 }
 _NAMES = (*_MEANS, *dict.fromkeys(_MEANS.values()), "frames")
@@ -46,6 +47,9 @@ class Meter:
         truth, predicted = (
             rotation_from_quaternion(e[:, 1:, 3:7].to(labels)) for e in (labels, output.pose_encodings[-1])
         )
+        for name in ("depth", "motion"):
+            if f"{name}_loss" in output:
+                self._add(**{f"{name}_loss": output[f"{name}_loss"], f"{name}_frames": mask.sum()})
         later = mask[:, 1:]
         self._add(
             rotation_error_deg=(rotation_angle(predicted @ truth.mT) * later).sum().rad2deg(),

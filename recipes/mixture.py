@@ -29,11 +29,19 @@ JOINT, POSE_ONLY = 0, 1
 SCHEMA = pa.schema({"row": pa.large_string(), "kind": pa.int8(), "clip": pa.int32()})
 
 
+@dataclass(frozen=True)
+class RoomSettings:
+    count: int
+    split: str = "train"
+    size_hw: list = field(default_factory=lambda: [240, 320])
+
+
 @dataclass
 class DatasetSettings:
     """One entry of a recipe's `datasets`; docs/data.md describes the keys."""
 
-    path: str
+    path: str = ""
+    rooms: dict | None = None
     root: str | None = None
     scans: dict | None = None
     pseudo_poses: str | None = None
@@ -48,6 +56,10 @@ class DatasetSettings:
     sampling: dict | None = None
 
     def __post_init__(self) -> None:
+        if bool(self.path) == bool(self.rooms):
+            raise ValueError("Each entry of `datasets` needs a `path`, or `rooms` to generate, and not both.")
+        if self.rooms:
+            build(RoomSettings, self.rooms, "rooms")
         if not (0 < self.fraction <= 1 and 0 <= self.posed_fraction <= 1 and self.repeat >= 1):
             raise ValueError(f"{self.path}: fraction and posed_fraction run from 0 to 1, and repeat starts at 1.")
         if self.sampling is not None:
@@ -136,10 +148,19 @@ def _records(settings: DatasetSettings) -> tuple[Iterable[tuple[str, Any]], Path
     return ((str(clip), {"video": os.path.relpath(clip, path)}) for clip in found), path
 
 
+def _room_records(rooms: RoomSettings) -> Iterable[tuple[str, Any]]:
+    """Rows that name a seed. The workers make the room and its questions."""
+    for seed in range(rooms.count):
+        name, room = f"{rooms.split} room {seed}", {"split": rooms.split, "seed": seed, "size_hw": rooms.size_hw}
+        yield name, {"room": room, "video": name, "poses": name, "messages": [], "source": "rooms"}
+
+
 def _rows(
     settings: DatasetSettings, given: Iterable[Any] | None, rng: random.Random, bad_rows: list[str], notes: Counter[str]
 ) -> Iterator[Row]:
-    if given is None:
+    if settings.rooms:
+        records, folder = _room_records(RoomSettings(**settings.rooms)), Path()
+    elif given is None:
         records, folder = _records(settings)
     else:
         records, folder = ((f"{settings.path}, row {n}", record) for n, record in enumerate(given, 1)), Path()
@@ -150,7 +171,7 @@ def _rows(
     for origin, record in records:
         drawn, drawn_for_pose = rng.random(), rng.random()
         try:
-            row = parse_row(record, root)
+            row = record if settings.rooms else parse_row(record, root)
         except ValueError as error:
             bad_rows.append(f"{origin}: {error}.")
             continue

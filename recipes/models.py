@@ -6,10 +6,14 @@ from typing import Any
 import torch
 from transformers import BitsAndBytesConfig, set_seed
 
+from ..defaults import resolve
 from ..modeling_cambrian_p.checkpoints import fetching, load_config
 from ..modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
+from ..modeling_cambrian_p.cpu_attention import CPU_BLOCKS
 from ..modeling_cambrian_p.modeling_cambrian_p import POSE_MODULES, CambrianPForConditionalGeneration
 from ..processing.processing_cambrian_p import CambrianPProcessor
+from .scratch import ScratchSettings, scratch_model, scratch_processor
+from .settings import build
 
 
 def _hub(name: Any, args: Any) -> dict[str, Any]:
@@ -21,6 +25,9 @@ def _hub(name: Any, args: Any) -> dict[str, Any]:
 
 
 def load_processor(name: Any, args: Any) -> CambrianPProcessor:
+    if args.from_scratch is not None:
+        return scratch_processor(build(ScratchSettings, args.from_scratch, "from_scratch"))
+    name = resolve(name)
     with fetching(name):
         processor = CambrianPProcessor.from_backbone(name, **_hub(name, args))
     if "pooled_side" in args.model_settings:
@@ -32,10 +39,17 @@ def load_processor(name: Any, args: Any) -> CambrianPProcessor:
 
 def load_for_training(name: Any, args: Any) -> CambrianPForConditionalGeneration:
     """Float32 for full fine-tuning. Under LoRA the frozen weights take the precision that the arithmetic uses."""
+    set_seed(args.seed)  # for the new weights
+    new_parts = {"has_depth_head": args.depth_loss_weight > 0, "has_motion_probe": args.motion_loss_weight > 0}
+    attention = args.attn_implementation or (CPU_BLOCKS if args.use_cpu and args.bf16 else None)
+    if args.from_scratch is not None:
+        settings = new_parts | {"has_pose_head": args.use_poses, "attn_implementation": attention} | args.model_settings
+        return scratch_model(build(ScratchSettings, args.from_scratch, "from_scratch"), **settings)
+    name = resolve(name)
     compute_dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else torch.float32
     options = _hub(name, args) | {"dtype": args.dtype or (compute_dtype if args.use_peft else torch.float32)}
-    if args.attn_implementation:
-        options["attn_implementation"] = args.attn_implementation
+    if attention:
+        options["attn_implementation"] = attention
     if args.load_in_4bit:
         if find_spec("bitsandbytes") is None:
             raise ImportError("load_in_4bit needs an extra: pip install bitsandbytes")
@@ -46,10 +60,10 @@ def load_for_training(name: Any, args: Any) -> CambrianPForConditionalGeneration
             bnb_4bit_compute_dtype=compute_dtype,
             llm_int8_skip_modules=["lm_head", *POSE_MODULES],
         )
-    set_seed(args.seed)  # for the new head
     with fetching(name):
         stored = load_config(name, **_hub(name, args))
         settings = {"has_pose_head": args.use_poses or stored.has_pose_head} | args.model_settings
+        settings |= {key: True for key, wanted in new_parts.items() if wanted}
         model = CambrianPForConditionalGeneration.from_backbone(name, **options, **settings)
     if args.use_peft:
         model.config.dtype = stored.dtype  # the adapter is saved with this, and later merged into the stored weights

@@ -3,5 +3,8 @@
 extends: smolvlm2-cpu
 interleave_ratio: 0
 jitter: 0
-max_steps: 120
+learning_rate: 2e-5
+pose_learning_rate: 2e-3
+pose_loss: {translation_weight: 5}  # eight frames of a long walk are metres apart, and equation 4 divides by that
+max_steps: 160
 save_strategy: "no"

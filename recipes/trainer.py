@@ -19,6 +19,7 @@ from .loader import Batches, Collator, Epochs, Keys, Loader
 from .meter import Meter
 from .mixture import DatasetSettings, Mixture, dataset_settings, load_mixture
 from .models import load_for_training, load_processor
+from .muon import MuonWithAdamW, suits_muon
 from .parts import PARTS, freeze, lora_config, part_of
 
 
@@ -85,7 +86,7 @@ class CambrianPTrainer(SFTTrainer):
                 raise ValueError(f"A validation row is unreadable: {validation.bad_rows[0]}")
             eval_dataset = validation.table
         name = model if isinstance(model, str | Path) else args.model_name_or_path if model is None else None
-        processor = processing_class or load_processor(name or model.name_or_path, args)
+        processor = processing_class or load_processor(name if name or model is None else model.name_or_path, args)
         self.examples = args.examples(processor)
         model = load_for_training(name, args) if name or model is None else model
 
@@ -96,7 +97,8 @@ class CambrianPTrainer(SFTTrainer):
         if peft_config is None and args.use_peft and not isinstance(model, PeftModel):
             peft_config = lora_config(model, args)
         if peft_config is not None and self.pose_model.config.has_pose_head:
-            peft_config.modules_to_save = sorted({*(peft_config.modules_to_save or ()), *POSE_MODULES})
+            present = (name for name in POSE_MODULES if hasattr(model, name))
+            peft_config.modules_to_save = sorted({*(peft_config.modules_to_save or ()), *present})
         collator = Collator(self.epochs, self.examples)
         super().__init__(
             model, args, collator, self.mixture.table, eval_dataset, processor, peft_config=peft_config, **kwargs
@@ -113,9 +115,12 @@ class CambrianPTrainer(SFTTrainer):
     def _prepare_parameters(self) -> None:
         model, args = self.pose_model, self.args
         freeze(model, args.freeze)
+        for name, weight in (("depth_head", args.depth_loss_weight), ("motion_probe", args.motion_loss_weight)):
+            if hasattr(model, name):
+                model.get_submodule(name).requires_grad_(weight > 0)
         trained = {part_of(name, model.backbone) for name, value in model.named_parameters() if value.requires_grad}
         if args.use_poses and "pose" not in trained:
-            raise ValueError(f"The pose head is frozen; add {' and '.join(POSE_MODULES)} to PEFT's modules_to_save.")
+            raise ValueError("The pose head is frozen; add camera_tokens and pose_head to PEFT's modules_to_save.")
         if isinstance(self.model, PeftModel) or args.dtype is None:
             for parameter in model.parameters():  # 16 bits would round away updates at these learning rates
                 if parameter.requires_grad and not self.is_deepspeed_enabled:
@@ -132,17 +137,19 @@ class CambrianPTrainer(SFTTrainer):
             )
             rates = (args.learning_rate, projector_rate, args.vision_learning_rate, args.pose_learning_rate)
             decayed = set(self.get_decay_parameter_names(model))
-            groups: dict[tuple[int, bool], list[torch.Tensor]] = {}
+            groups: dict[tuple[int, bool, bool], list[torch.Tensor]] = {}
             for name, parameter in model.named_parameters():
                 if parameter.requires_grad:
                     part = PARTS.index(part_of(name, self.pose_model.backbone))
-                    groups.setdefault((part, name in decayed), []).append(parameter)
+                    groups.setdefault((part, name in decayed, args.muon and suits_muon(name, parameter)), []).append(
+                        parameter
+                    )
             kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(args, model)
             described = [
-                {"params": groups[part, decays], "lr": rates[part], "weight_decay": args.weight_decay * decays}
-                for part, decays in sorted(groups)
+                {"params": parameters, "lr": rates[part], "weight_decay": args.weight_decay * decays, "muon": muon}
+                for (part, decays, muon), parameters in sorted(groups.items())
             ]
-            self.optimizer = kind(described, **settings)
+            self.optimizer = (MuonWithAdamW if args.muon else kind)(described, **settings)
         return self.optimizer
 
     def _loader(self, collator: Collator, batches: Batches) -> Loader:
@@ -170,7 +177,7 @@ class CambrianPTrainer(SFTTrainer):
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self._say(self.epochs.describe(), *(f"{count:,} rows {note}" for note, count in self.mixture.notes.items()))
         self._say(*(f"Skipping {problem}" for problem in self.mixture.bad_rows))
-        if not self.args.use_poses:  # the backbone will drift away from any head that it has
+        if not self.args.pose_loss_weight:  # the backbone will drift away from any head that it has
             self.pose_model.config.pose_head_trained = False
         self.meter.reset()
         result = super().train(*args, **kwargs)
@@ -196,7 +203,7 @@ class CambrianPTrainer(SFTTrainer):
             self._note_skipped([item for batch in batches for item in batch["notes"].skipped.items()])
         self.rows_learned += rows
         self.videos_learned += videos
-        if videos:
+        if videos and self.args.pose_loss_weight:
             config = self.pose_model.config
             self.saw_metric_poses |= metric_videos > 0
             config.pose_head_trained = True
@@ -226,8 +233,18 @@ class CambrianPTrainer(SFTTrainer):
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         # Without TRL's `fused_lm_head` flag the call reaches our own forward; with it, the head would never train.
-        output = self._run(model, inputs, num_items_in_batch or _counts(inputs)[:2], self.meter)
-        loss = output.loss * self.accelerator.num_processes if num_items_in_batch else output.loss  # ranks average
+        divisors = num_items_in_batch or _counts(inputs)[:2]
+        output = self._run(model, inputs, divisors, self.meter)
+        args, loss = self.args, output.loss
+        frames = max(divisors[1], 1) * self.processing_class.num_frames
+        if args.depth_loss_weight:
+            loss = loss + args.depth_loss_weight * output.depth_loss / frames
+        if args.motion_loss_weight:
+            progress = self.state.global_step / max(self.state.max_steps, 1)
+            motion = args.motion_loss_weight * output.motion_loss / frames
+            loss = (progress >= args.motion_only_until) * loss + (progress < args.motion_loss_until) * motion
+        if num_items_in_batch:
+            loss = loss * self.accelerator.num_processes  # ranks average their gradients
         return (loss, output) if return_outputs else loss
 
     @torch.no_grad()

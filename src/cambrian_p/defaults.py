@@ -1,7 +1,16 @@
 """Choices that the command line shows in its help, so kept apart from anything slow to import."""
 
+from pathlib import Path
+from typing import Any
+
 ASK_MODEL = "nyu-visionx/Cambrian-P-7B"
 POSE_MODEL = "nyu-visionx/Cambrian-P-7B-Mix-MA"
 SMALL_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 MAX_NEW_TOKENS = 128
 DTYPES = ("auto", "float32", "bfloat16", "float16")
+NANO = Path(__file__).with_name("nano")
+
+
+def resolve(name: Any) -> Any:
+    """`nano` is the embedded checkpoint. A folder of that name is `./nano`."""
+    return str(NANO) if name == "nano" else name

@@ -9,21 +9,24 @@ from accelerate.utils import get_max_memory
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, cached_file
 
 from . import auto  # noqa: F401
-from .defaults import DTYPES, SMALL_MODEL
+from .defaults import DTYPES, SMALL_MODEL, resolve
 from .modeling_cambrian_p.checkpoints import fetching, hub_kwargs, load_config
+from .modeling_cambrian_p.cpu_attention import CPU_BLOCKS, has_fast_bfloat16
 from .modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
 from .processing.processing_cambrian_p import CambrianPProcessor
 
-ALTERNATIVES = f"a smaller model for questions is {SMALL_MODEL}, and `cambrian-p train` adds poses to it"
+ALTERNATIVES = f"smaller models are {SMALL_MODEL} for questions, and the embedded `nano` for poses"
 
 
 def load(name: str | Path, dtype: Any, device: Any, **kwargs: Any) -> tuple[Any, CambrianPProcessor]:
-    name, hub = str(name), hub_kwargs(kwargs)
+    name, hub = str(resolve(name)), hub_kwargs(kwargs)
     if isinstance(dtype, str) and dtype not in DTYPES:
         raise ValueError(f"Unknown dtype {dtype!r}; use {', '.join(DTYPES)}.")
     device_map = _device_map(device)
     with fetching(name, f"; {ALTERNATIVES}"):
         config = load_config(name, **hub)
+        if device_map == "cpu" and has_fast_bfloat16():
+            kwargs.setdefault("attn_implementation", CPU_BLOCKS)
         if "quantization_config" not in kwargs:
             _check_memory(name, config, dtype, device_map, hub)
         processor = CambrianPProcessor.from_pretrained(name, **hub)

@@ -1,0 +1,25 @@
+"""A model that was trained on a few wordings has nothing true to say to any other, so those are refused."""
+
+import re
+
+GENERAL_MODELS = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct or nyu-visionx/Cambrian-P-7B"
+
+
+def canonical_question(question: str, templates: list[str], names: list[str]) -> str:
+    """`question` as the model knows it, whatever its letter case, spacing and punctuation. A {} stands for a name."""
+    by_words = {_words(name): name for name in names}
+    slot = f"({'|'.join(by_words)})"
+    for template in templates:
+        pattern = " ".join(filter(None, f" {slot} ".join(map(_words, template.split("{}"))).split(" ")))
+        # "crates" for "crate(s)"
+        if match := re.fullmatch(pattern.replace(f"{slot} s ", f"{slot} ?s? "), _words(question)):
+            return template.format(*(by_words[name] for name in match.groups()))
+    examples = " ".join(template.replace("{}", "<object>") for template in templates if "\n" not in template)
+    raise ValueError(
+        f"This model cannot answer {question[:80]!r}; for other questions use {GENERAL_MODELS}. It knows only these, "
+        f"about its generated rooms: {examples} The objects are: {', '.join(names)}."
+    )
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.lower()))
