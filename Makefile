@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test lint
+.PHONY: install test lint demo
 
 install: .venv/installed
 
@@ -21,3 +21,6 @@ lint: .venv/installed-dev
 
 test: lint
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+demo: install
+	$(BIN)/cambrian-p demo

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..processing.matrices import homogeneous
+from ..processing.matrices import homogeneous, nearest_rotation
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,7 @@ def align(reference: np.ndarray, estimate: np.ndarray, with_scale: bool = True) 
     if status != "ok":  # a slight pull from the orientations settles what the positions leave open
         orientations = (reference[:, :3, :3] @ estimate[:, :3, :3].transpose(0, 2, 1)).mean(0)
         covariance = covariance + (1e-6 * singular[0] if status == "straight" else 1) * orientations
-    left, _, right = np.linalg.svd(covariance)
-    rotation = left * [1, 1, np.linalg.det(left @ right)] @ right
+    rotation = nearest_rotation(covariance)
     turned = source @ rotation.T
     scale = (
         1.0

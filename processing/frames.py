@@ -21,7 +21,8 @@ class FrameSource:
     """Upright RGB frames `(height, width, 3)`, uint8, read on demand."""
 
     name: str
-    timestamps: np.ndarray  # seconds; frames that have no clock count as one second apart
+    timestamps: np.ndarray  # seconds
+    has_clock = True  # if not, frames count as one second apart
 
     def __len__(self) -> int:
         return len(self.timestamps)
@@ -77,6 +78,7 @@ class ImageSequence(FrameSource):
         if timestamps is not None and len(timestamps) != len(images):
             raise ValueError(f"{name} has {len(images)} frames but {len(timestamps)} times; give one for each.")
         self.images, self.name, self.use_exif = images, name, use_exif
+        self.has_clock = timestamps is not None
         self.timestamps = np.asarray(range(len(images)) if timestamps is None else timestamps, dtype=np.float64)
 
     @classmethod

@@ -54,3 +54,8 @@ def interpolate(times: np.ndarray, world_from_camera: np.ndarray, new_times: np.
     poses = world_from_camera[first]
     quat = Slerp(times, Rotation.from_matrix(poses[:, :3, :3]))(new_times).as_quat()
     return from_quaternions(quat, np.stack([np.interp(new_times, times, axis) for axis in poses[:, :3, 3].T], -1))
+
+
+def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrix)
+    return left * [1, 1, np.linalg.det(left @ right)] @ right

@@ -10,19 +10,22 @@ from .files import replacing
 _AXES = ("x (right)", "y (down)", "z (forward)")
 
 
-def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str) -> Any:
+def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str, frames: Any) -> Any:
     """The path on its two widest axes, and beside that from a second side."""
     try:  # inside `try`, so that a checkpoint's remote code loads without it
         from matplotlib.figure import Figure
     except ImportError as error:
         raise ImportError("Plotting needs matplotlib: pip install matplotlib") from error
 
-    figure = Figure(figsize=(11, 5.5), dpi=110, layout="constrained")
+    figure = paths = Figure(figsize=(11, 5.5), dpi=110, layout="constrained")
+    if frames is not None:
+        strip, paths = figure.subfigures(2, 1, height_ratios=(1, 4))  # type: ignore[assignment]
+        strip.subplots().imshow(np.hstack(frames)).axes.set_axis_off()
     views = widest_axes(trajectory if reference is None else reference)
-    for panel, axes in zip(figure.subplots(1, 2, width_ratios=(3, 2)), views, strict=True):
+    for panel, axes in zip(paths.subplots(1, 2, width_ratios=(3, 2)), views, strict=True):
         dots = draw_path(panel, trajectory, reference, axes)
-    figure.axes[0].legend(loc="best")
-    figure.colorbar(dots, ax=figure.axes, label="time (s)", shrink=0.8)
+    paths.axes[0].legend(loc="best")
+    paths.colorbar(dots, ax=paths.axes, label="time (s)", shrink=0.8)
     scale = "metres" if trajectory.is_metric else "arbitrary scale"
     heading = f"{title or 'Camera path'}: {len(trajectory)} poses, {scale}; arrows show where the camera looks"
     figure.suptitle(heading, parse_math=False)

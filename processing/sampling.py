@@ -93,3 +93,21 @@ def covisibility_walk(
                 trail.pop()
         best = max(best, walk, key=len)
     return np.array(best)
+
+
+def indices_at_rate(timestamps: np.ndarray, fps: float) -> np.ndarray:
+    """The first frame at or after each tick of a clock, each frame at most once."""
+    if not 0 < fps < np.inf:
+        raise ValueError(f"fps must be above 0; got {fps}.")
+    ticks = np.floor((timestamps - timestamps[0] + 1e-3) * fps)  # containers round times to milliseconds
+    return np.flatnonzero(np.diff(ticks, prepend=-1))
+
+
+def bridge_gaps(indices: np.ndarray, timestamps: np.ndarray, spacing: float) -> np.ndarray:
+    """Add evenly spread frames wherever two of the rising `indices` are well over `spacing` seconds apart."""
+    gaps = np.diff(timestamps[indices]) / spacing
+    parts = [
+        np.linspace(indices[gap], indices[gap + 1], int(np.ceil(gaps[gap] - 1e-6)) + 1).round().astype(np.int64)
+        for gap in np.flatnonzero(gaps > 1.25)
+    ]
+    return np.unique(np.concatenate([indices, *parts]))

@@ -1,5 +1,6 @@
 """A camera's path through a video."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,11 @@ class Trajectory:
     def __getitem__(self, frames: slice | np.ndarray) -> "Trajectory":
         return replace(self, **{name: getattr(self, name)[frames] for name in _PER_FRAME})
 
+    @staticmethod
+    def concatenate(parts: Sequence["Trajectory"]) -> "Trajectory":
+        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_FRAME}
+        return replace(parts[0], **joined)
+
     @property
     def positions(self) -> np.ndarray:
         return self.world_from_camera[:, :3, 3]
@@ -77,6 +83,10 @@ class Trajectory:
         except (TypeError, ValueError) as error:
             raise ValueError(f"{path} is not a valid trajectory: {error}") from error
 
-    def plot(self, path: str | Path | None = None, reference: "Trajectory | None" = None, title: str = "") -> Any:
-        """Draw the path and viewing directions, over a `reference` in the same world. Returns the figure."""
-        return plot_path(self, None if path is None else Path(path), reference, title)
+    def plot(
+        self, path: str | Path | None = None, reference: "Trajectory | None" = None, title: str = "", frames: Any = None
+    ) -> Any:
+        """Draw the path and viewing directions, over a `reference` in the same world and under some `frames`.
+
+        Returns the figure."""
+        return plot_path(self, None if path is None else Path(path), reference, title, frames)

@@ -15,6 +15,7 @@ from .matrices import OPENCV_FROM_OPENGL, from_quaternions, homogeneous, inverse
 
 FORMAT_VERSION = 1
 _BY_SUFFIX = {".tum": "tum", ".txt": "tum", ".kitti": "kitti", ".json": "json", ".npz": "npz", ".colmap": "colmap"}
+MARKS_CUTS = ("tum", "json", "npz")
 TUM_COLUMNS = ("timestamp", "tx", "ty", "tz", "qx", "qy", "qz", "qw")
 
 
@@ -35,10 +36,10 @@ def format_of(path: Path) -> str:
 
 def write_trajectory(trajectory: Any, path: Path, format: str | None) -> None:
     format = format or format_of(path)
-    if format in ("kitti", "colmap", "transforms") and len(set(trajectory.segments)) > 1:
+    if format not in MARKS_CUTS and len(set(trajectory.segments)) > 1:
         raise ValueError(f"{path}: this format cannot mark the scene cuts in this path; use .tum, .json or .npz.")
     if format == "tum":
-        write_text(path, tum_header(trajectory.is_metric) + tum_lines(trajectory, int(trajectory.segments[0])))
+        write_text(path, _to_tum(trajectory))
     elif format == "kitti":
         write_text(path, _lines(trajectory.world_from_camera[:, :3].reshape(-1, 12)))
     elif format == "json":
@@ -64,15 +65,10 @@ def _scale_comment(is_metric: bool) -> str:
     return f"is_metric: {json.dumps(is_metric)}"
 
 
-def tum_header(is_metric: bool) -> str:
-    return f"# world_from_camera, OpenCV axes, {_scale_comment(is_metric)}\n# {' '.join(TUM_COLUMNS)}\n"
-
-
-def tum_lines(trajectory: Any, previous_segment: int) -> str:
-    """A comment marks each scene cut."""
+def _to_tum(trajectory: Any) -> str:
+    header = f"# world_from_camera, OpenCV axes, {_scale_comment(trajectory.is_metric)}\n# {' '.join(TUM_COLUMNS)}\n"
     table = np.column_stack([trajectory.timestamps, trajectory.positions, to_quaternions(trajectory.world_from_camera)])
-    cuts = np.flatnonzero(np.diff(trajectory.segments, prepend=previous_segment))
-    return "# cut\n".join(map(_lines, np.split(table, cuts)))
+    return header + "# cut\n".join(map(_lines, np.split(table, 1 + np.flatnonzero(np.diff(trajectory.segments)))))
 
 
 def to_json(trajectory: Any) -> dict[str, Any]:

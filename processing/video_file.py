@@ -90,8 +90,8 @@ class VideoFile(FrameSource):
         shown = np.flatnonzero(~np.array(is_hidden))
         shown = shown[shown >= self._keys[0]]
         # Without true presentation times, only counting frames from the start tells which is which.
-        self._has_clock = kind != "avi" and None not in self._pts and len(set(self._pts)) == len(packets)
-        if self._has_clock:
+        self._can_seek = kind != "avi" and None not in self._pts and len(set(self._pts)) == len(packets)
+        if self._can_seek:
             pts = np.array(self._pts)
             shown = shown[pts[shown] >= pts[self._keys[0]]]  # a cut open GOP's first frames cannot be decoded
             self._packet_of = shown[np.argsort(pts[shown])]
@@ -123,7 +123,7 @@ class VideoFile(FrameSource):
         count = 0
         with self._open() as (container, stream):
             stream.thread_type = "AUTO" if len(indices) > 1 else "SLICE"
-            for frame in (self._by_time if self._has_clock else self._by_count)(container, stream, indices):
+            for frame in (self._by_time if self._can_seek else self._by_count)(container, stream, indices):
                 count += 1
                 yield frame
         if count < len(indices):

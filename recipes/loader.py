@@ -84,7 +84,10 @@ class Collator:
         if media and len(clips) == len(media) and not any(clip.augmentation for clip in clips):
             frame_keys = [f"{clip.source.name} {index} {clip.fit}" for clip in clips for index in clip.indices]
         frames = sum(len(clip.indices) for clip in clips)
-        return batch | {"notes": BatchNotes(len(prompts), frames, skipped, frame_keys)}
+        posed = [clip for clip in clips if clip.targets]
+        spacings = [np.ptp(c.times) / (len(c.times) - 1) for c in posed if c.source.has_clock and len(c.times) > 1]
+        reach = max((len(clip.indices) for clip in posed), default=0), float(max(spacings, default=0))
+        return batch | {"notes": BatchNotes(len(prompts), frames, reach, skipped, frame_keys)}
 
     def _unlabelled(self) -> Prompt:
         return self.examples.processor.prompt([{"role": "user", "content": "."}])
@@ -94,6 +97,7 @@ class Collator:
 class BatchNotes:
     rows: int
     frames: int
+    reach: tuple[int, float]  # the most frames, and the widest mean spacing, of a posed clip
     skipped: dict[str, str]  # causes, by where the row stands
     frame_keys: list[str] | None  # if all of the pixels are frames that will look the same next time
 

@@ -34,6 +34,8 @@ class RoomSettings:
     count: int
     split: str = "train"
     size_hw: list = field(default_factory=lambda: [240, 320])
+    seconds: float = 1.4
+    fps: int = 30
 
 
 @dataclass
@@ -150,8 +152,9 @@ def _records(settings: DatasetSettings) -> tuple[Iterable[tuple[str, Any]], Path
 
 def _room_records(rooms: RoomSettings) -> Iterable[tuple[str, Any]]:
     """Rows that name a seed. The workers make the room and its questions."""
+    shared = {key: value for key, value in vars(rooms).items() if key != "count"}
     for seed in range(rooms.count):
-        name, room = f"{rooms.split} room {seed}", {"split": rooms.split, "seed": seed, "size_hw": rooms.size_hw}
+        name, room = f"{rooms.split} room {seed}", shared | {"seed": seed}
         yield name, {"room": room, "video": name, "poses": name, "messages": [], "source": "rooms"}
 
 

@@ -2,7 +2,7 @@
 from_scratch: {width: 128, layers: 5, heads: 4, vision_layers: 1, patch_size: 12, patches: 6, look_at_neighbours: true}
 model_settings: {pose_num_layers: 2, pose_num_heads: 4, pose_num_passes: 1}
 datasets:
-  - rooms: {count: 60000, size_hw: [96, 96]}
+  - rooms: {count: 60000, size_hw: [96, 96], fps: 150}  # 211 frames, enough for the jitter to be above zero
     sampling: {video_probability: 1.0, fixed_probability: 0.6, min_interval: 12, max_interval: 30}
 num_frames: 8
 fit: crop

@@ -197,8 +197,10 @@ class CambrianPTrainer(SFTTrainer):
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> tuple[list[Any], Any]:
         """Count labels and posed videos over the whole step and all ranks: both losses are means over those."""
         batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
-        counts = torch.tensor([_counts(batch) for batch in batches] or [[0] * 5], device=device).sum(0)
-        tokens, videos, metric_videos, rows, skipped = self.accelerator.reduce(counts, "sum").tolist()
+        facts = [[*_counts(batch), *batch["notes"].reach] for batch in batches] or [[0] * 7]
+        gathered = self.accelerator.gather(torch.tensor(facts, dtype=torch.float32, device=device)).cpu()
+        tokens, videos, metric_videos, rows, skipped = gathered[:, :5].long().sum(0).tolist()
+        frames, spacing = gathered[:, 5:].amax(0).tolist()
         if skipped:
             self._note_skipped([item for batch in batches for item in batch["notes"].skipped.items()])
         self.rows_learned += rows
@@ -207,6 +209,8 @@ class CambrianPTrainer(SFTTrainer):
             config = self.pose_model.config
             self.saw_metric_poses |= metric_videos > 0
             config.pose_head_trained = True
+            config.trained_frames = max(config.trained_frames or 0, int(frames))
+            config.trained_spacing = max(config.trained_spacing or 0, round(spacing, 4)) or None
             config.is_metric = self.saw_metric_poses and not self.args.normalize_by_depth
         return batches, (tokens, videos)
 
@@ -283,7 +287,8 @@ class CambrianPTrainer(SFTTrainer):
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         config, saved = self.pose_model.config, self.pose_model.config.from_pretrained(resume_from_checkpoint)
-        config.pose_head_trained, config.is_metric = saved.pose_head_trained, saved.is_metric
+        for key in ("pose_head_trained", "is_metric", "trained_frames", "trained_spacing"):
+            setattr(config, key, getattr(saved, key))
         self.saw_metric_poses = saved.is_metric
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:

@@ -27,7 +27,12 @@ def test_ask_gives_answers_a_path_and_a_plot(tmp_path, capsys):
     options = ["--frames", "3", "--max-new-tokens", "4", "--poses", str(path), "--plot", str(plot), "--json"]
     assert main(["ask", str(VIDEO), "Where?", "What?", "--model", MODEL, "--dtype", "float32", *options]) == 0
     expected = CambrianP.from_pretrained(MODEL, "float32").ask(VIDEO, ["Where?", "What?"], 3, 4)
-    assert json.loads(capsys.readouterr().out) == {"answers": list(expected), "poses": 3, "is_metric": False}
+    assert json.loads(capsys.readouterr().out) == {
+        "answers": list(expected),
+        "poses": 3,
+        "segments": 1,
+        "is_metric": False,
+    }
     assert Trajectory.load(path).frame_indices.tolist() == [0, 11, 22]
     assert plot.read_bytes().startswith(b"\x89PNG")
 
@@ -39,7 +44,7 @@ def test_ask_gives_answers_a_path_and_a_plot(tmp_path, capsys):
         ("empty.mp4", [], "empty.mp4 is unreadable"),
         ("truncated_faststart.mp4", [], "is truncated"),
         ("audio_only.mp4", [], "no video stream"),
-        ("h264_bframes_long_gop.mp4", ["--frames", "600"], "at most 448 frames fit"),
+        ("av1.mp4", ["--fps", "0"], "fps must be above 0"),
         ("av1.mp4", ["--model", str(RELEASED / "checkpoints" / "s-base")], "no trained pose head"),
         ("av1.mp4", ["--model", "no/such/folder"], "cannot be fetched"),
         ("av1.mp4", ["--model", str(FIXTURES)], "has no config.json"),
@@ -55,6 +60,12 @@ def test_a_mistake_gets_one_line_and_no_file(tmp_path, capsys, video, options, m
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not any(tmp_path.iterdir())
+
+
+def test_more_frames_than_the_context_holds_are_refused(capsys):
+    video = str(FIXTURES / "videos" / "h264_bframes_long_gop.mp4")
+    assert main(["ask", video, "Where?", "--model", MODEL, "--frames", "600", "--max-new-tokens", "1"]) == 1
+    assert "at most 448 frames fit" in capsys.readouterr().err
 
 
 def test_a_model_too_large_for_memory_is_refused_before_loading(tmp_path):

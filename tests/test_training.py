@@ -298,10 +298,21 @@ def workspace(tmp_path_factory):
     return root
 
 
+def takes_steps_from_scratch(name, folder):
+    small = {"output_dir": folder, "max_steps": 3, "datasets.0.rooms.count": 4, "per_device_train_batch_size": 2}
+    small |= {"lr_scheduler_type": "constant", "lr_scheduler_kwargs": "{}", "depth_loss_weight": 1, "logging_steps": 3}
+    assert main(["--traceback", "train", name, *(f"--{key}={value}" for key, value in small.items())]) == 0
+    model = CambrianP.from_pretrained(folder).model
+    assert model.config.trained_spacing == pytest.approx(0.2)
+    assert model.language_model.layers[0].mlp.down_proj.weight.any()  # it starts at zero
+    assert json.loads((folder / "trainer_state.json").read_text())["log_history"][0]["depth_loss"] > 0
+
+
 @pytest.mark.parametrize("name", recipe_names())
 def test_every_recipe_takes_real_steps(name, backbones, workspace, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(workspace)
-    base = read_recipe(name)["model_name_or_path"]
+    if (base := read_recipe(name).get("model_name_or_path")) is None:
+        return takes_steps_from_scratch(name, tmp_path)
     families = {"Cambrian-S": "siglip_qwen", "Qwen2.5": "qwen2_5_vl", "Qwen3": "qwen3_vl", "SmolVLM": "smolvlm"}
     backbone = next(backbones[family] for word, family in families.items() if word in base)
     small = {"model_name_or_path": backbone, "output_dir": tmp_path, "num_frames": 2, "dataloader_num_workers": 0}

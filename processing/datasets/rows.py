@@ -28,7 +28,7 @@ def open_posed(row: Row) -> PosedClip:
     if "room" in row:
         from ..rooms.room import Room  # its compiler takes a second to import
 
-        return Room(row["room"]["split"], row["room"]["seed"], tuple(row["room"]["size_hw"])).posed
+        return Room(**row["room"] | {"size_hw": tuple(row["room"]["size_hw"])}).posed
     options = {key: row[key] for key in ("intrinsics", "is_metric", "pose_convention") if key in row}
     modified = os.path.exists(row["poses"]) and os.stat(row["poses"]).st_mtime_ns
     return _open_posed(row["video"], row["poses"], json.dumps(options), modified)

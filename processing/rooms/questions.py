@@ -1,6 +1,6 @@
 """Questions about a room, in the formats of VSI-Bench and VSTI-Bench.
 
-Each is asked only where evenly spread frames show its answer clearly. Symmetry in the generator, or shuffled options,
+Each is asked only where five frames a second show its answer clearly. Symmetry in the generator, or shuffled options,
 balance the answers.
 """
 
@@ -10,14 +10,14 @@ from itertools import permutations
 
 import numpy as np
 
-from ..sampling import uniform_indices
 from .room import OBJECTS, Placed, Room
+from .walks import STEP
 
 PREAMBLE = "These are frames of a video.\n"
 LETTER = "Answer with the option's letter from the given choices directly."
 WORD = "Please answer the question using a single word or phrase."
 MOVES, SIDES = ("forward", "right", "backward", "left"), ("left", "right")
-FRAMES, VIEW = 8, (36, 36)
+VIEW = 36, 36
 
 # Each kind's wording and its options. A {} stands for an object's name.
 KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -106,7 +106,7 @@ def _about_the_camera(room: Room) -> Iterator[Question]:
 def _about_objects(room: Room, rng: np.random.Generator) -> Iterator[Question]:
     if not room.objects:
         return
-    views = [room.cast(index, VIEW)[1] for index in uniform_indices(len(room), FRAMES)]
+    views = [room.cast(index, VIEW)[1] for index in range(0, len(room), round(room.fps * STEP))]
     shares = np.array([np.bincount(view.ravel(), minlength=len(room.boxes)) / view.size for view in views])
     sizes = np.array([shares[:, placed.boxes].sum(1) for placed in room.objects])  # (objects, frames)
     is_clear, is_glimpsed = sizes > 0.008, sizes > 0

@@ -11,9 +11,10 @@ from ..frames import FrameLoader, FrameSource
 from ..matrices import pinhole
 from .render import cast, shade
 from .textures import COUNT, SIDE, texture_atlas
-from .walks import FPS, hand_held_walk
+from .walks import STEP, SUBSTEPS, hand_held_walk
 
 SPLITS = ("train", "test")
+RATES = (5, 10, 15, 25, 30, 50, 75, 150)  # frames a second; the last is every moment of the walk
 _LEGS = [(x, 0.33, z, 0.035, 0.33, 0.035) for x in (-0.4, 0.4) for z in (-0.25, 0.25)]
 # Each object's colour and its parts: a centre (x, height above the floor, z) and half sizes, in metres.
 OBJECTS = {
@@ -33,19 +34,24 @@ class Placed:
 
 
 class Room(FrameSource):
-    """The frames of one walk. The same split and seed give the same room at every `size_hw`; splits share none."""
+    """The frames of one walk. A split and a seed give the same room at any `size_hw` and `fps`; splits share none."""
 
-    def __init__(self, split: str, seed: int, size_hw: tuple[int, int] = (240, 320), seconds: int = 7) -> None:
-        if split not in SPLITS or seed < 0 or seconds < 1:
-            raise ValueError(f"A room needs a split ({' or '.join(SPLITS)}), a seed from 0 and 1 or more seconds.")
+    def __init__(
+        self, split: str, seed: int, size_hw: tuple[int, int] = (240, 320), seconds: float = 1.4, fps: int = 30
+    ) -> None:
+        if split not in SPLITS or seed < 0 or seconds < STEP or fps not in RATES:
+            raise ValueError(
+                f"A room needs a split of {SPLITS}, a seed from 0, {STEP} s or more, and an fps of {RATES}."
+            )
         self.key = SPLITS.index(split), seed
-        self.name, self.size_hw = f"{split} room {seed}", size_hw
+        self.name, self.size_hw, self.fps = f"{split} room {seed}", size_hw, fps
         rng = np.random.default_rng(self.key)
-        self.world_from_camera = hand_held_walk(seconds, rng)
-        self.timestamps = np.arange(len(self.world_from_camera)) / FPS
+        self._walk = hand_held_walk(round(seconds / STEP), rng)
+        self.world_from_camera = self._walk[:: RATES[-1] // fps]
+        self.timestamps = np.arange(len(self.world_from_camera)) / fps
         self.half_view = np.tan(np.radians(rng.triangular(38, 47, 64)) / 2)  # across the shorter side
 
-        self.path = self.world_from_camera[:: FPS // 3, [0, 2], 3]
+        self.path = self._walk[:: SUBSTEPS // 3, [0, 2], 3]
         self.low, self.high = self.path.min(0) - rng.uniform(1.2, 5, 2), self.path.max(0) + rng.uniform(1.2, 5, 2)
         self.floor, ceiling = rng.uniform(1.0, 1.7), -rng.uniform(0.9, 2)
         (x, z), (half_x, half_z) = (self.low + self.high) / 2, (self.high - self.low) / 2
@@ -56,7 +62,7 @@ class Room(FrameSource):
         lamp = rng.uniform([self.low[0], ceiling + 0.2, self.low[1]], [self.high[0], 0, self.high[1]])
         self.light = np.array([*lamp, rng.uniform(0.3, 2), rng.uniform(0.45, 0.95), rng.uniform(0, 0.4)])
         self.exposure = np.exp(
-            rng.uniform(0, 0.2) * np.sin(self.timestamps * rng.uniform(0.2, 1.5) + rng.uniform(0, 7))
+            rng.uniform(0, 0.2) * np.sin(self.timestamps / STEP * rng.uniform(0.2, 1.5) + rng.uniform(0, 7))
         )
 
     def _clearance(self, points_xz: np.ndarray) -> np.ndarray:
@@ -64,7 +70,7 @@ class Room(FrameSource):
 
     def _in_view(self, count: int, reach: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
         """Floor positions in front of the camera at random moments."""
-        poses = self.world_from_camera[rng.integers(len(self), size=count)]
+        poses = self._walk[rng.integers(len(self._walk), size=count)]
         bearing = np.arctan2(poses[:, 0, 2], poses[:, 2, 2]) + rng.uniform(-0.45, 0.45, count)
         return poses[:, [0, 2], 3] + rng.uniform(*reach, (count, 1)) * np.column_stack(
             [np.sin(bearing), np.cos(bearing)]
@@ -92,7 +98,7 @@ class Room(FrameSource):
 
     def _clutter(self, rng: np.random.Generator) -> np.ndarray:
         """Unnamed furniture, and small things at any height, which give parallax."""
-        count = rng.integers(6, 26) * max(1, len(self) // (20 * FPS))
+        count = rng.integers(6, 26) * max(1, len(self._walk) // (20 * SUBSTEPS))
         spots = self._in_view(count, (0.8, 5.5), rng)
         half = np.exp(rng.uniform(np.log(0.03), np.log(0.7), (count, 3)))
         lift = np.where(rng.random(count) < 0.5, 0, rng.uniform(0, 1.8, count))

@@ -7,15 +7,16 @@ from scipy.spatial.transform import Rotation
 
 from ..matrices import homogeneous
 
-FPS = 30
+STEP = 0.2  # seconds: the time between two of the eight frames that a default room's questions are about
+SUBSTEPS = 30
 
 
-def hand_held_walk(seconds: int, rng: np.random.Generator) -> np.ndarray:
-    """`world_from_camera` for `seconds * FPS + 1` frames. A second's motion is about what `nano` takes in one step."""
+def hand_held_walk(count: int, rng: np.random.Generator) -> np.ndarray:
+    """`world_from_camera` for `count * SUBSTEPS + 1` moments of `count` steps."""
 
     def wander(columns: int) -> np.ndarray:
         memory = rng.uniform(0.3, 0.9)
-        noise = rng.normal(size=(seconds, columns))
+        noise = rng.normal(size=(count, columns))
         noise[1:] *= np.sqrt(1 - memory**2)
         return lfilter([1], [1, -memory], noise, axis=0)
 
@@ -35,8 +36,8 @@ def hand_held_walk(seconds: int, rng: np.random.Generator) -> np.ndarray:
     positions = lfilter([1], [1, -0.99], positions, axis=0)  # drawn back a little, so that a long walk stays indoors
     positions[:, 1] = 0.5 * np.tanh(2 * positions[:, 1])
 
-    times = np.arange(seconds * FPS + 1) / FPS
-    track = CubicSpline(np.arange(seconds + 1), np.hstack([positions, angles]), bc_type="natural")(times)
+    times = np.arange(count * SUBSTEPS + 1) / SUBSTEPS
+    track = CubicSpline(np.arange(count + 1), np.hstack([positions, angles]), bc_type="natural")(times)
     track[:, 3:] += rng.uniform(0, 0.003) * np.sin(times[:, None] * rng.uniform(4, 12, 3) + rng.uniform(0, 7, 3))
     rotations = Rotation.from_euler("YXZ", track[:, 3:]).as_matrix()
     return homogeneous(np.concatenate([rotations, track[:, :3, None]], -1))

@@ -1,40 +1,26 @@
 """Model and processor together, for people who want results."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
+import numpy as np
 import torch
 
 from .defaults import ASK_MODEL, MAX_NEW_TOKENS
 from .loading import load
-from .modeling_cambrian_p.prefix import VideoPrefix
-from .processing.clips import Clip
-from .processing.processing_cambrian_p import CambrianPProcessor, to_trajectory
-from .processing.prompts import Prompt
+from .processing.cuts import find_cuts, with_cuts
+from .processing.frames import FrameSource
+from .processing.processing_cambrian_p import CambrianPProcessor
+from .processing.sampling import bridge_gaps, indices_at_rate, uniform_indices
 from .processing.trajectory import Trajectory
+from .processing.video import open_video
+from .processing.video_file import VideoFile
+from .results import Answers
+from .streaming import Fitted, Stream, window_length
+from .windows import EncodedFrame, Window, encode_frames, question_prompts
 
-
-@dataclass(frozen=True)
-class Answers(Sequence[str]):
-    """One answer for each question. It can be used as a list of them."""
-
-    answers: list[str]
-    trajectory: Trajectory | None = None
-
-    def __len__(self) -> int:
-        return len(self.answers)
-
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        return self.answers[index]
-
-    def __str__(self) -> str:
-        return "\n".join(self.answers)
+FRAMES_AT_ONCE = 32
 
 
 class CambrianP:
@@ -45,9 +31,10 @@ class CambrianP:
     def from_pretrained(
         cls, name: str | Path = ASK_MODEL, dtype: Any = "auto", device: Any = None, **kwargs: Any
     ) -> "CambrianP":
-        """Load a Cambrian-P checkpoint or a stock backbone, on a GPU if there is one."""
+        """Load a Cambrian-P checkpoint, a stock backbone or `nano`, on a GPU if there is one."""
         return cls(*load(name, dtype, device, **kwargs))
 
+    @torch.inference_mode()
     def ask(
         self,
         video: Any,
@@ -57,52 +44,117 @@ class CambrianP:
         poses: bool = False,
         fit: str | None = None,
         camera_tokens: bool | None = None,
+        cuts: bool = True,
         **sampling: Any,
     ) -> Answers:
         """Answer each question on its own. The video is decoded and encoded once.
 
         Args:
-            poses: Also give the `trajectory`, from the same pass.
+            poses: Also give the frames' `trajectory`. It comes from the same pass, unless `poses()` would need more.
             sampling: `generate()`'s settings for choosing tokens. Without any, decoding is greedy.
         """
-        questions = [questions] if isinstance(questions, str) else list(questions)
-        if not questions or not all(isinstance(question, str) and question.strip() for question in questions):
-            raise ValueError("Give one or more questions, none of them empty.")
-        if max_new_tokens < 1:
-            raise ValueError(f"max_new_tokens must be 1 or more; got {max_new_tokens}.")
         if poses:
             self.model.require_pose_head()
         clip = self.processor.clip(video, num_frames, fit=fit, camera_tokens=True if poses else camera_tokens)
-        prompts = [self._prompt(clip, question) for question in questions]
-        self.processor.check_length(max(prompts, key=len), max_new_tokens)
-        prefix, trajectory = self._watch(prompts[0], poses)
-        endings = [torch.from_numpy(prompt.input_ids[len(prefix) :]) for prompt in prompts]
-        tokens = prefix.answer(endings, max_new_tokens, **sampling)
-        return Answers(
-            [self.processor.tokenizer.decode(t, skip_special_tokens=True).strip() for t in tokens], trajectory
+        prompts = question_prompts(self.processor, clip, questions, max_new_tokens)
+        source, layout = clip.source, self.processor.layout
+        frames, metadata = clip.load(layout)
+        window = Window(self.model, self.processor, clip.fit, source.timestamps[0])
+        encoded = encode_frames(self.model, layout, frames.permute(0, 2, 3, 1).numpy())
+        facts = zip(
+            clip.indices.tolist(), metadata.timestamps.tolist(), metadata.size_hw.tolist(), encoded, strict=True
         )
+        window.frames = [EncodedFrame(index, time, tuple(size), *features) for index, time, size, features in facts]
+        answers = window.answer(prompts, max_new_tokens, **sampling)
 
-    def poses(self, video: Any, num_frames: int | None = None, fit: str | None = None) -> Trajectory:
-        """The camera's path through evenly spread frames."""
-        self.model.require_pose_head()
-        clip = self.processor.clip(video, num_frames, fit=fit or self.processor.pose_fit, camera_tokens=True)
-        trajectory = self._watch(self._prompt(clip, ""), poses=True)[1]
-        assert trajectory is not None
-        return trajectory
+        trajectory = None
+        if poses:
+            needed = len(self._bridged(source, clip.indices))
+            is_enough = needed <= min(len(clip.indices), window_length(self.model, self.processor))
+            if is_enough and not (cuts and isinstance(source, VideoFile) and find_cuts(source)):
+                trajectory = window.poses()
+            else:
+                trajectory = self.poses(source, len(clip.indices), fit=fit, cuts=cuts)
+        return Answers(answers, clip.indices.tolist(), trajectory)
 
-    def _prompt(self, clip: Clip, question: str) -> Prompt:
-        content = [{"type": "video", "video": clip}, {"type": "text", "text": question}]
-        return self.processor.prompt([{"role": "user", "content": content}], add_generation_prompt=True)
+    def poses(self, video: Any, num_frames: int | None = None, **options: Any) -> Trajectory:
+        """The camera's path, for a video of any length. It takes the options of `iter_poses`."""
+        return Trajectory.concatenate(list(self.iter_poses(video, num_frames, **options)))
 
-    @torch.inference_mode()
-    def _watch(self, prompt: Prompt, poses: bool) -> tuple[VideoPrefix, Trajectory | None]:
-        prompt = prompt.cut(prompt.media_end)
-        pixels, metadata = self.processor.pixels(prompt.media[0])
-        pixels = {key: value.to(self.model.device) for key, value in pixels.items()}
-        prefix = VideoPrefix(self.model)
-        tokens = torch.from_numpy(prompt.input_ids), torch.from_numpy(prompt.token_types)
-        states = prefix.extend(*tokens, self.model.encode(**pixels), pixels.get("image_grid_thw"))
-        if not poses:
-            return prefix, None
-        assert states is not None and metadata is not None
-        return prefix, to_trajectory(self.model.pose_head(states[None])[-1, 0], metadata, self.model.config.is_metric)
+    def iter_poses(
+        self,
+        video: Any,
+        num_frames: int | None = None,
+        *,
+        fps: float | None = None,
+        all_frames: bool = False,
+        fit: str | None = None,
+        stream: bool = False,
+        cuts: bool = True,
+    ) -> Iterator[Trajectory]:
+        """The path in pieces, as they become known. Frames are decoded as they are needed.
+
+        More frames than the model was trained on go in overlapping windows. Where the chosen frames are further apart
+        than it was trained on, it also looks at frames between them.
+
+        Args:
+            num_frames: This many, evenly spread; or give `fps` or `all_frames`.
+            stream: Give each pose from the frames up to its own. With a causal head, that changes nothing.
+            cuts: In a video file, start a new segment at each scene cut.
+        """
+        if (num_frames is not None) + (fps is not None) + all_frames > 1:
+            raise ValueError("Give only one of num_frames, fps and all_frames.")
+        tracker, source = self.stream(fit), open_video(video)
+        if fps is not None:
+            wanted = indices_at_rate(source.timestamps, fps)
+        else:
+            count = len(source) if all_frames else self.processor.num_frames if num_frames is None else num_frames
+            wanted = uniform_indices(len(source), count)
+        is_wanted = np.isin(np.arange(len(source)), wanted)
+        for part in _track(tracker, source, self._bridged(source, wanted).tolist(), stream, cuts):
+            if len(part := part[is_wanted[part.frame_indices]]):
+                yield part
+
+    def stream(self, fit: str | None = None, fps: float = 1.0, window: int | None = None) -> Stream:
+        """Push frames as they arrive, get their poses, and ask questions on the way.
+
+        Args:
+            fit: By default that of poses alone.
+            fps: Gives frames their times where `push` gets none.
+            window: Frames in one pass. By default as many as the model was trained on.
+        """
+        return Stream(self.model, self.processor, fit, fps, window)
+
+    def _bridged(self, source: FrameSource, indices: np.ndarray) -> np.ndarray:
+        spacing = self.model.config.trained_spacing
+        return bridge_gaps(indices, source.timestamps, spacing) if spacing and source.has_clock else indices
+
+
+def _track(tracker: Stream, source: FrameSource, indices: list[int], live: bool, cuts: bool) -> Iterator[Trajectory]:
+    def fit(index: int, frame: np.ndarray) -> Fitted:
+        return tracker.fit_frame(index, float(source.timestamps[index]), frame)
+
+    def flush() -> Iterator[Trajectory]:
+        yield from tracker.add(batch, live) if batch else ()
+        batch.clear()
+
+    def finished() -> Iterator[Trajectory]:
+        yield from () if live else tracker.finished
+        tracker.finished.clear()
+
+    tracker.begin(source.size_hw, source.timestamps[0])
+    if cuts and isinstance(source, VideoFile):
+        frames = with_cuts(source, indices, fit)
+    else:
+        frames = ((frame, False) for frame in source.stream(indices, fit))
+    batch: list[Fitted] = []
+    for frame, is_cut in frames:
+        if is_cut or len(batch) == FRAMES_AT_ONCE:
+            yield from flush()
+        if is_cut:
+            tracker.cut()
+        yield from finished()
+        batch.append(frame)
+    yield from flush()
+    tracker.cut()
+    yield from finished()

@@ -1,4 +1,4 @@
-"""`data check`, `data import` and `data show`."""
+"""`data check`, `data import`, `data show` and `data synthesize`."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ DATA_HELP = "a manifest, a data set folder, or a recipe"
 
 
 def add_commands(commands: Any) -> None:
-    actions = commands.add_parser("data", help="check, import or look at training data").add_subparsers(
+    actions = commands.add_parser("data", help="check, import, look at or generate training data").add_subparsers(
         required=True, metavar="ACTION"
     )
     check = actions.add_parser("check", help="count the kinds of row, and list every bad one")
@@ -36,6 +36,16 @@ def add_commands(commands: Any) -> None:
     show.add_argument("--seed", type=int, default=0)
     show.add_argument("--out", type=Path, default=Path("sample.png"), metavar="FILE")
     show.set_defaults(run=run_show)
+
+    make = actions.add_parser("synthesize", help="generate rooms: videos, poses and a manifest of questions")
+    make.add_argument("--out", type=Path, required=True, metavar="DIR")
+    make.add_argument("--rooms", type=positive, default=10, metavar="N", help="default: %(default)s")
+    make.add_argument("--split", choices=("train", "test"), default="train", help="they share no room")
+    make.add_argument("--seed", type=int, default=0, help="of the first room")
+    make.add_argument("--seconds", type=float, default=1.4, help="of each video (default: what nano was trained on)")
+    make.add_argument("--size", type=positive, nargs=2, default=(240, 320), metavar=("HEIGHT", "WIDTH"))
+    make.add_argument("--depth", action="store_true", help="also write depth maps, as PNGs in millimetres")
+    make.set_defaults(run=run_synthesize)
 
 
 def _recipe(data: str) -> dict[str, Any]:
@@ -120,3 +130,19 @@ def run_show(args: argparse.Namespace) -> None:
     examples = settings.examples(load_processor(args.model or settings.model_name_or_path or SMALL_MODEL, settings))
     print(show(examples, row, args.pose_only, np.random.default_rng(args.seed), args.out))
     print(f"Drew {args.out}", file=sys.stderr)
+
+
+def run_synthesize(args: argparse.Namespace) -> None:
+    from tqdm import trange
+
+    from ..processing.files import write_text
+    from ..processing.rooms.export import write_room
+    from ..processing.rooms.room import Room
+
+    if (manifest := args.out / "manifest.jsonl").exists():
+        raise FileExistsError(f"{manifest} exists; remove it, or choose another --out.")
+    rows = []
+    for seed in trange(args.seed, args.seed + args.rooms, desc="Rendering", unit="room", leave=False, disable=None):
+        rows += write_room(Room(args.split, seed, tuple(args.size), args.seconds), args.out, args.depth)
+    write_text(manifest, "".join(json.dumps(row) + "\n" for row in rows))
+    print(f"Wrote {args.rooms} rooms and {len(rows)} questions to {manifest}")

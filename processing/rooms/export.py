@@ -1,0 +1,51 @@
+"""Rooms as files: a video, its poses, and manifest rows."""
+
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from PIL import Image
+
+from ..files import replacing
+from .questions import room_questions
+from .room import Room
+
+
+def write_video(room: Room, path: Path) -> None:
+    if room.size_hw[0] % 2 or room.size_hw[1] % 2:
+        raise ValueError(f"H.264 needs an even height and width; got {room.size_hw[0]} and {room.size_hw[1]}.")
+    with replacing(path) as partial, av.open(str(partial), "w") as container:
+        stream = container.add_stream("libx264", rate=room.fps, options={"crf": "20", "preset": "veryfast"})
+        stream.height, stream.width = room.size_hw
+        for pixels in room.stream(range(len(room)), lambda _, frame: frame):
+            frame = VideoReformatter().reformat(
+                av.VideoFrame.from_ndarray(pixels, "rgb24"), format="yuv420p", threads=1
+            )
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def write_room(room: Room, folder: Path, depth: bool = False) -> list[dict[str, Any]]:
+    """Returns a manifest row for each question, with the benchmarks' columns beside ours."""
+    stem = room.name.replace(" ", "-")
+    write_video(room, folder / f"{stem}.mp4")
+    room.posed.trajectory().save(folder / f"{stem}.json")
+    for index in range(len(room)) if depth else ():
+        with replacing(folder / f"{stem}-depth" / f"{index:05d}.png") as partial:
+            Image.fromarray((1000 * room.cast(index, room.size_hw)[0]).round().astype(np.uint16)).save(partial)
+    return [
+        {
+            "video": f"{stem}.mp4",
+            "poses": f"{stem}.json",
+            "is_metric": True,
+            "messages": [
+                {"role": "user", "content": one.benchmark_prompt},
+                {"role": "assistant", "content": one.ground_truth},
+            ],
+            **{"question_type": one.question_type, "question": one.question, "options": one.options or None},
+            "ground_truth": one.ground_truth,
+        }
+        for one in room_questions(room)
+    ]
