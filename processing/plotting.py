@@ -17,9 +17,10 @@ def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str, fr
     except ImportError as error:
         raise ImportError("Plotting needs matplotlib: pip install matplotlib") from error
 
-    figure = paths = Figure(figsize=(11, 5.5), dpi=110, layout="constrained")
+    figure: Any = Figure(figsize=(11, 5.5), dpi=110, layout="constrained")
+    paths = figure
     if frames is not None:
-        strip, paths = figure.subfigures(2, 1, height_ratios=(1, 4))  # type: ignore[assignment]
+        strip, paths = figure.subfigures(2, 1, height_ratios=(1, 4))
         strip.subplots().imshow(np.hstack(frames)).axes.set_axis_off()
     views = widest_axes(trajectory if reference is None else reference)
     for panel, axes in zip(paths.subplots(1, 2, width_ratios=(3, 2)), views, strict=True):

@@ -122,7 +122,7 @@ def read_trajectory(path: Path) -> dict[str, Any]:
         return _from_colmap(path)
     if path.suffix.lower() not in (".json", ".npz"):
         return _from_text(path)
-    values = read_json(path) if path.suffix.lower() == ".json" else read_arrays(path)
+    values: Any = read_json(path) if path.suffix.lower() == ".json" else read_arrays(path)
     if isinstance(values, dict) and "frames" in values:
         return from_transforms(values, path)
     if not isinstance(values, dict) or "world_from_camera" not in values:

@@ -16,6 +16,9 @@ from av.video.reformatter import ColorRange, VideoReformatter
 
 from .frames import FrameLoader, FrameSource
 
+# From PyAV 17 on, scalers have threads, which deadlock processes forked later. lmms-eval holds PyAV below 16.
+ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
+
 
 @dataclass(frozen=True)
 class _Run:
@@ -42,6 +45,7 @@ class VideoFile(FrameSource):
         self._transposed = abs(b) > abs(a)
         self._steps_yx = tuple(-1 if value < 0 else 1 for value in ((b, c) if self._transposed else (d, a)))
         self.size_hw = self._stored_wh if self._transposed else self._stored_wh[::-1]
+        self._first: np.ndarray | None = self._to_rgb(first)  # most reads start here, so the first one takes it
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, Any]]:
@@ -61,7 +65,8 @@ class VideoFile(FrameSource):
             ) from error
 
     def _index(self, container: Any, stream: Any) -> None:
-        packets, last_times, size_is_short = [], {}, False
+        packets, size_is_short = [], False
+        last_times: dict[int, int] = {}
         for packet in container.demux():
             if packet.size and packet.pts is not None:
                 owner = packet.stream_index
@@ -74,17 +79,16 @@ class VideoFile(FrameSource):
         self._pts, self._dts, is_key, is_hidden = zip(*packets, strict=True)
 
         kind = container.format.name
-        # AVI's count includes dropped frames, and it numbers packets by their slot.
-        present = self._dts[-1] + 1 if kind == "avi" else len(packets)
         end = max((time * container.streams[owner].time_base for owner, time in last_times.items()), default=0)
-        if (
-            size_is_short
-            or (len(stream.index_entries) if "mp4" in kind else stream.frames - 2) > present
-            or ("matroska" in kind and (container.duration or 0) / av.time_base > end + 0.5)
-        ):
-            raise ValueError(
-                f"{self.name} is truncated: it ends after {len(packets)} frames; copy or download it again."
-            )
+        missing_seconds = (container.duration or 0) / av.time_base - end
+        if kind == "avi":  # its count includes dropped frames, and it numbers packets by their slot
+            is_short = stream.frames > self._dts[-1] + 3
+        elif "matroska" in kind:  # it has no count, and may not say how long the last frame lasts
+            is_short = missing_seconds > 0.5 + np.diff(sorted(self._pts), prepend=min(self._pts)).max() * stream.time_base
+        else:  # an edit list also hides frames, but then the duration leaves them out too
+            is_short = stream.frames > len(packets) and missing_seconds > 0.1
+        if is_short or size_is_short:
+            raise ValueError(f"{self.name} is truncated: it ends after {len(packets)} frames; copy it again.")
 
         self._keys = np.flatnonzero(is_key) if any(is_key) else np.zeros(1, np.int64)
         shown = np.flatnonzero(~np.array(is_hidden))
@@ -104,18 +108,16 @@ class VideoFile(FrameSource):
         self.timestamps = times - times[0]
 
     def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
-        return (partial(self._to_rgb, frame) for frame in self._decode(indices))
+        first, self._first = self._first, None
+        if first is not None and indices[0] == 0:
+            yield lambda: first
+            indices = indices[1:]
+        if len(indices):
+            yield from (partial(self._to_rgb, frame) for frame in self._decode(indices))
 
     def _to_rgb(self, frame: av.VideoFrame) -> np.ndarray:
-        # frame.to_ndarray(format=...) keeps a threaded scaler, which deadlocks processes forked later.
-        rgb = VideoReformatter().reformat(
-            frame,
-            *self._stored_wh,
-            "rgb24",
-            src_color_range=frame.color_range,
-            dst_color_range=ColorRange.JPEG,
-            threads=1,
-        )
+        ranges = {"src_color_range": frame.color_range, "dst_color_range": ColorRange.JPEG}
+        rgb = VideoReformatter().reformat(frame, *self._stored_wh, "rgb24", **ranges, **ONE_THREAD)
         pixels = rgb.to_ndarray()
         return (pixels.transpose(1, 0, 2) if self._transposed else pixels)[:: self._steps_yx[0], :: self._steps_yx[1]]
 
@@ -168,7 +170,7 @@ class VideoFile(FrameSource):
         """The run's packets, then None to drain the decoder."""
         first, last = self._pts[run.first_packet], self._pts[run.last_packet]
         # Containers seek by different clocks, and some overshoot. Skipping packets from further back costs little.
-        earlier = self._keys[max(np.searchsorted(self._keys, run.first_packet) - 2, 0)]
+        earlier = self._keys[max(int(np.searchsorted(self._keys, run.first_packet)) - 2, 0)]
         for target in (first, self._pts[earlier], self._pts[0] - int(10 / stream.time_base)):
             container.seek(target, stream=stream)
             started = False
@@ -192,6 +194,6 @@ def open_video_file(path: Path) -> VideoFile:
     return _indexed(path, path.absolute(), status.st_mtime_ns, status.st_size)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def _indexed(path: Path, *identity: object) -> VideoFile:
     return VideoFile(path)

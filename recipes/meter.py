@@ -37,7 +37,7 @@ class Meter:
             self.sums[name] += value.to(self.sums[name]) if isinstance(value, Tensor) else value
 
     @torch.no_grad()
-    def add_batch(self, inputs: dict[str, Any], output: Any, divisors: tuple[int, int], frames: int) -> None:
+    def add_batch(self, inputs: dict[str, Any], output: Any, divisors: tuple[int, ...], frames: int) -> None:
         """`divisors` are the token and video counts that the model divided its losses by."""
         self._add(text_loss=output.text_loss * max(divisors[0], 1), tokens=len(output.logits), frames=frames)
         if "pose_labels" not in inputs:

@@ -67,7 +67,7 @@ def scratch_config(settings: ScratchSettings, **model_settings: Any) -> Cambrian
         "intermediate_size": 2 * settings.width,
         "vision_use_head": False,
     }
-    backbone = {"model_type": "llava_onevision", "text_config": text, "vision_config": vision}
+    backbone: dict[str, Any] = {"model_type": "llava_onevision", "text_config": text, "vision_config": vision}
     backbone["image_grid_pinpoints"] = [[size, size]]
     return CambrianPConfig(vlm_config=backbone, **{"pooled_side": settings.patches} | model_settings)
 
@@ -89,7 +89,7 @@ def scratch_model(settings: ScratchSettings, **model_settings: Any) -> CambrianP
 
 
 def _pass_pictures_through(model: Any) -> None:
-    """Let each patch's lowest spatial frequencies reach the language model untouched. Random layers would drown them."""
+    """Let each patch's lowest spatial frequencies reach the language model untouched by random layers."""
     embeddings, projector = model.model.vision_tower.embeddings, model.model.multi_modal_projector
     weight = embeddings.patch_embedding.weight
     side, half = weight.shape[-1], len(weight) // 2

@@ -223,7 +223,7 @@ class CambrianPTrainer(SFTTrainer):
         if len(self.skipped) > self.args.max_bad_rows or everything:
             raise _too_many_bad_rows(self._problems(), self.args.max_bad_rows)
 
-    def _run(self, model: Any, batch: dict[str, Any], divisors: tuple[int, int], meter: Meter) -> Any:
+    def _run(self, model: Any, batch: dict[str, Any], divisors: tuple[int, ...], meter: Meter) -> Any:
         inputs = dict(batch)
         notes = inputs.pop("notes")
         if self.feature_cache and notes.frame_keys:

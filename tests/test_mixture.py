@@ -144,7 +144,8 @@ def test_a_manifest_is_read_as_people_save_it(tmp_path):
 
 
 def test_a_recipe_is_read_as_people_write_it(tmp_path):
-    text = "\ufeffextends: smolvlm2-cpu\r\nlearning_rate: 1e-5\r\nsave_strategy: no\r\nmax_steps: 1e3\r\ndatasets: mine.jsonl\r\n"
+    text = "\ufeffextends: smolvlm2-cpu\r\nlearning_rate: 1e-5\r\nsave_strategy: no\r\n"
+    text += "max_steps: 1e3\r\ndatasets: mine.jsonl\r\n"
     values = read_recipe(str(put(tmp_path / "mine.yaml", text.encode())))
     apply_overrides(values, ["--num-frames", "3", "--pose_loss.fov_weight=0", "--vision_learning_rate", "2.5E-7"])
     args = build(CambrianPTrainingConfig, values, "mine.yaml")

@@ -128,7 +128,8 @@ from cambrian_p.processing.clips import PoseTargets
 torch.distributed.init_process_group("gloo")
 folder, video = sys.argv[2:]
 processor = AutoProcessor.from_pretrained(folder)
-clip = replace(processor.clip(video), targets=PoseTargets(np.tile(np.eye(4), (4, 1, 1)), np.full((4, 3, 3), np.nan), True))
+targets = PoseTargets(np.tile(np.eye(4), (4, 1, 1)), np.full((4, 3, 3), np.nan), True)
+clip = replace(processor.clip(video), targets=targets)
 prompts = [
     processor.prompt([{"role": "user", "content": [{"type": "video", "video": clip}]}]),
     processor.prompt([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]),

@@ -9,6 +9,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from ..files import replacing
+from ..video_file import ONE_THREAD
 from .questions import room_questions
 from .room import Room
 
@@ -21,7 +22,7 @@ def write_video(room: Room, path: Path) -> None:
         stream.height, stream.width = room.size_hw
         for pixels in room.stream(range(len(room)), lambda _, frame: frame):
             frame = VideoReformatter().reformat(
-                av.VideoFrame.from_ndarray(pixels, "rgb24"), format="yuv420p", threads=1
+                av.VideoFrame.from_ndarray(pixels, "rgb24"), format="yuv420p", **ONE_THREAD
             )
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

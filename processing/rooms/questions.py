@@ -7,6 +7,7 @@ balance the answers.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 
@@ -71,13 +72,13 @@ def room_questions(room: Room) -> list[Question]:
     return [*_about_the_camera(room), *_about_objects(room, rng)]
 
 
-def conversation(room: Room, rng: np.random.Generator) -> list[dict[str, object]]:
+def conversation(room: Room, rng: np.random.Generator) -> list[dict[str, Any]]:
     """A manifest row's `messages`: the camera's two directions and one other question, bare or as a benchmark asks."""
     questions = room_questions(room)
     directions = [question for question in questions if question.question_type.endswith("_direction")]
     others = [question for question in questions if question not in directions]
     asked = [*directions, others[rng.integers(len(others))]]
-    messages: list[dict[str, object]] = []
+    messages: list[dict[str, Any]] = []
     for position in rng.permutation(len(asked)):
         one = asked[position]
         text, answer = (one.benchmark_prompt, one.ground_truth) if rng.random() < 0.5 else (one.question, one.answer)

@@ -17,7 +17,7 @@ SPLITS = ("train", "test")
 RATES = (5, 10, 15, 25, 30, 50, 75, 150)  # frames a second; the last is every moment of the walk
 _LEGS = [(x, 0.33, z, 0.035, 0.33, 0.035) for x in (-0.4, 0.4) for z in (-0.25, 0.25)]
 # Each object's colour and its parts: a centre (x, height above the floor, z) and half sizes, in metres.
-OBJECTS = {
+OBJECTS: dict[str, tuple[tuple[float, ...], list[tuple[float, ...]]]] = {
     "red crate": ((0.85, 0.08, 0.08), [(0, 0.25, 0, 0.25, 0.25, 0.25)]),
     "green cabinet": ((0.08, 0.65, 0.12), [(0, 0.6, 0, 0.3, 0.6, 0.2)]),
     "blue table": ((0.1, 0.2, 0.9), [(0, 0.7, 0, 0.45, 0.05, 0.3), *_LEGS]),
@@ -98,7 +98,7 @@ class Room(FrameSource):
 
     def _clutter(self, rng: np.random.Generator) -> np.ndarray:
         """Unnamed furniture, and small things at any height, which give parallax."""
-        count = rng.integers(6, 26) * max(1, len(self._walk) // (20 * SUBSTEPS))
+        count = int(rng.integers(6, 26)) * max(1, len(self._walk) // (20 * SUBSTEPS))
         spots = self._in_view(count, (0.8, 5.5), rng)
         half = np.exp(rng.uniform(np.log(0.03), np.log(0.7), (count, 3)))
         lift = np.where(rng.random(count) < 0.5, 0, rng.uniform(0, 1.8, count))

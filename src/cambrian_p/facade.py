@@ -9,7 +9,7 @@ import torch
 
 from .defaults import ASK_MODEL, MAX_NEW_TOKENS
 from .loading import load
-from .processing.cuts import find_cuts, with_cuts
+from .processing.cuts import with_cuts
 from .processing.frames import FrameSource
 from .processing.processing_cambrian_p import CambrianPProcessor
 from .processing.sampling import bridge_gaps, indices_at_rate, uniform_indices
@@ -44,13 +44,12 @@ class CambrianP:
         poses: bool = False,
         fit: str | None = None,
         camera_tokens: bool | None = None,
-        cuts: bool = True,
         **sampling: Any,
     ) -> Answers:
         """Answer each question on its own. The video is decoded and encoded once.
 
         Args:
-            poses: Also give the frames' `trajectory`. It comes from the same pass, unless `poses()` would need more.
+            poses: Also give the frames' `trajectory`. It comes from the same pass if one window is enough.
             sampling: `generate()`'s settings for choosing tokens. Without any, decoding is greedy.
         """
         if poses:
@@ -70,11 +69,10 @@ class CambrianP:
         trajectory = None
         if poses:
             needed = len(self._bridged(source, clip.indices))
-            is_enough = needed <= min(len(clip.indices), window_length(self.model, self.processor))
-            if is_enough and not (cuts and isinstance(source, VideoFile) and find_cuts(source)):
+            if needed <= min(len(clip.indices), window_length(self.model, self.processor)):
                 trajectory = window.poses()
             else:
-                trajectory = self.poses(source, len(clip.indices), fit=fit, cuts=cuts)
+                trajectory = self.poses(source, len(clip.indices), fit=fit)
         return Answers(answers, clip.indices.tolist(), trajectory)
 
     def poses(self, video: Any, num_frames: int | None = None, **options: Any) -> Trajectory:

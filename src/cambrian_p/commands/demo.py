@@ -35,9 +35,8 @@ def run(args: argparse.Namespace) -> None:
     truth = room.posed.trajectory()
     true_poses = truth.world_from_camera[path.frame_indices]
     errors = path_errors(true_poses, path.world_from_camera)
-    print(
-        f"\nRotation error: {errors['rotation_error_deg']:.1f} degrees ('no motion': {errors['no_motion_error_deg']:.1f})"
-    )
+    turned, still = errors["rotation_error_deg"], errors["no_motion_error_deg"]
+    print(f"\nRotation error: {turned:.1f} degrees ('no motion': {still:.1f})")
     print(f"ATE after Sim(3): {errors['ate']:.3f} m (a straight line: {errors['straight_line_ate']:.3f})")
 
     path.save(args.out / "walk.tum")

@@ -23,13 +23,13 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("--fit", choices=("stretch", "crop", "pad"), help="default: as the model was trained")
         parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the path, for example to path.png")
         parser.add_argument("--json", action="store_true", help="print one JSON object")
-        parser.add_argument("--no-cuts", dest="cuts", action="store_false", help="do not look for scene cuts")
         parser.set_defaults(run=run)
     sampling = pose.add_mutually_exclusive_group()
     for group in (ask, sampling):
         group.add_argument("--frames", type=positive, metavar="N", help="evenly spread (default: as in training)")
     sampling.add_argument("--fps", type=float, metavar="R", help="this many poses a second")
     sampling.add_argument("--all-frames", action="store_true", help="a pose for every frame")
+    pose.add_argument("--no-cuts", dest="cuts", action="store_false", help="do not look for scene cuts")
     pose.add_argument("--stream", action="store_true", help="give each pose from the frames up to its own")
     ask.add_argument("questions", nargs="+", metavar="question")
     ask.add_argument("--max-new-tokens", type=positive, default=MAX_NEW_TOKENS, metavar="K")
@@ -40,9 +40,7 @@ def add_commands(commands: Any) -> None:
 def run_ask(args: argparse.Namespace) -> None:
     video = _check_files(args)
     poses = bool(args.out or args.plot)
-    result = load_model(args).ask(
-        video, args.questions, args.frames, args.max_new_tokens, poses, args.fit, cuts=args.cuts
-    )
+    result = load_model(args).ask(video, args.questions, args.frames, args.max_new_tokens, poses, args.fit)
     if not args.json:
         print(result, flush=True)
     summary = _report(result.trajectory, _save(result.trajectory, args.out), args) if poses else {}
