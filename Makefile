@@ -12,6 +12,7 @@ install: .venv/installed
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --upgrade --target .venv/newest-av av
 	touch $@
 
 lint: .venv/installed-dev
@@ -19,7 +20,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p cambrian_p
 
+# lmms-eval holds PyAV below 16, and a plain install gets the newest, so the reader is tested on both.
 test: lint
+	PYTHONPATH=.venv/newest-av $(BIN)/pytest $(PYTEST_FLAGS) tests/test_video.py
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 demo: install

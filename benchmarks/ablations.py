@@ -15,14 +15,15 @@ from cambrian_p.processing.files import write_text
 from cambrian_p.processing.rooms.room import Room
 from cambrian_p.recipes.train import load_recipe, train
 
+NO_POSE = ["--pose_loss_weight=0", "--motion_loss_weight=0"]
 CAMERAS_OFF = "pose, camera tokens off at inference"
 # Each variant's overrides, and how many seeds it gets.
 VARIANTS = {
     "pose": ([], 3),
-    "no pose": (["--pose_loss_weight=0"], 3),
+    "no pose": (NO_POSE, 3),
     "pose, no interleaving": (["--interleave_ratio=0"], 1),
     "pose, no jitter": (["--jitter=0"], 1),
-    "depth": (["--pose_loss_weight=0", "--depth_loss_weight=1"], 1),
+    "depth": ([*NO_POSE, "--depth_loss_weight=1"], 1),
     "pose and depth": (["--depth_loss_weight=1"], 1),
 }
 
@@ -33,7 +34,7 @@ def run(name: str, seed: int, out: Path, overrides: list[str], count: int) -> di
         overrides = [*overrides, *VARIANTS[name][0], f"--seed={seed}", f"--output_dir={folder}"]
         train("ablation", overrides)
         settings = load_recipe("ablation", overrides)[0].datasets[0]["rooms"]
-        rooms = [Room("test", number, tuple(settings["size_hw"]), settings["seconds"]) for number in range(count)]
+        rooms = [Room("test", number, seconds=settings["seconds"]) for number in range(count)]
         model = CambrianP.from_pretrained(folder)
         results = {name: score_rooms(model, rooms)}
         if name == "pose":

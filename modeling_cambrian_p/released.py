@@ -109,6 +109,7 @@ def convert_config(stored: dict[str, Any], name: Any) -> dict[str, Any]:
     if has_head:
         config |= {
             "pose_head_trained": True,
+            "trained_frames": 128,  # what the authors' pose evaluation gives every variant in one pass
             "pose_hidden_size": stored["rec_embed_dim"],
             "pose_num_layers": stored.get("rec_camera_trunk_depth", 4),
             "pose_causal": stored.get("rec_camera_causal_attn", False),

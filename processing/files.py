@@ -42,7 +42,8 @@ def read_text(path: Path) -> str:
 
 def split_fields(line: str) -> list[str]:
     """Fields between spaces, tabs, commas or semicolons. Beside another separator, a comma in a number is decimal."""
-    line = line.partition("#")[0].replace('"', " ").strip().strip(",;")
+    line = re.split(r"#(?!N/A|[A-Z/0]+[!?])", line)[0]  # a spreadsheet's #N/A or #REF! starts no comment
+    line = line.replace('"', " ").strip().strip(",;")
     if re.search(r"\d,\d", line) and re.search(r"\d\s*[;\s]\s*[-+\d]", line):
         line = line.replace(",", ".")
     return line.replace(",", " ").replace(";", " ").split()

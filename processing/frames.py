@@ -93,6 +93,17 @@ class ImageSequence(FrameSource):
         return (partial(to_rgb, self.images[index], self.use_exif) for index in indices)
 
 
+class Selection(FrameSource):
+    """Some of another source's frames, by rising index."""
+
+    def __init__(self, source: FrameSource, indices: np.ndarray) -> None:
+        self.source, self.indices, self.name = source, indices, source.name
+        self.timestamps, self.has_clock = source.timestamps[indices], source.has_clock
+
+    def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
+        return self.source.loaders(self.indices[list(indices)].tolist())
+
+
 class DecordFrames(FrameSource):
     def __init__(self, reader: Any) -> None:
         self.reader, self.name = reader, "The decord.VideoReader"

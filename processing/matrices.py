@@ -59,3 +59,13 @@ def interpolate(times: np.ndarray, world_from_camera: np.ndarray, new_times: np.
 def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
     left, _, right = np.linalg.svd(matrix)
     return left * [1, 1, np.linalg.det(left @ right)] @ right
+
+
+def nearest(times: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each time, the position of the nearest candidate and the gap to it. Ties fall as they do in evo."""
+    order = np.argsort(candidates, kind="stable")
+    ordered = candidates[order]
+    after = np.searchsorted(ordered, times, side="right").clip(max=len(order) - 1)
+    before = (after - 1).clip(min=0)
+    closest = np.where(times - ordered[before] <= ordered[after] - times, before, after)
+    return order[closest], np.abs(ordered[closest] - times)

@@ -24,7 +24,7 @@ def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str, fr
         strip.subplots().imshow(np.hstack(frames)).axes.set_axis_off()
     views = widest_axes(trajectory if reference is None else reference)
     for panel, axes in zip(paths.subplots(1, 2, width_ratios=(3, 2)), views, strict=True):
-        dots = draw_path(panel, trajectory, reference, axes)
+        dots = draw_path(panel, trajectory, reference, axes, is_camera_world=reference is None)
     paths.axes[0].legend(loc="best")
     paths.colorbar(dots, ax=paths.axes, label="time (s)", shrink=0.8)
     scale = "metres" if trajectory.is_metric else "arbitrary scale"
@@ -42,7 +42,7 @@ def widest_axes(trajectory: Any) -> list[list[int]]:
     return [sorted([widest, other], key=(0, 2, 1).index) for other in others]
 
 
-def draw_path(panel: Any, trajectory: Any, reference: Any, axes: list[int]) -> Any:
+def draw_path(panel: Any, trajectory: Any, reference: Any, axes: list[int], is_camera_world: bool = True) -> Any:
     points = trajectory.positions[:, axes]
     if reference is not None:
         panel.plot(*reference.positions[:, axes].T, "--", color="0.45", label="truth")
@@ -54,7 +54,8 @@ def draw_path(panel: Any, trajectory: Any, reference: Any, axes: list[int]) -> A
     shown = slice(None, None, -(-len(points) // 40))
     directions = trajectory.world_from_camera[shown, :3, 2][:, axes] * [1, -1 if axes[1] == 1 else 1]
     panel.quiver(*points[shown].T, *directions.T, color="tab:orange", scale=2.6, scale_units="inches", width=0.004)
-    panel.set(xlabel=_AXES[axes[0]], ylabel=_AXES[axes[1]])
+    names = _AXES if is_camera_world else "xyz"
+    panel.set(xlabel=names[axes[0]], ylabel=names[axes[1]])
     panel.set_aspect("equal", adjustable="datalim")
     panel.margins(0.15)
     panel.grid(alpha=0.3)

@@ -203,6 +203,8 @@ def _from_text(path: Path) -> dict[str, Any]:
         table = np.column_stack([table[:, 0] / 1e9, table[:, [1, 2, 3, 5, 6, 7, 4]]])
 
     if table.shape[1] == 8:
+        if len(wrong := np.flatnonzero(~np.isfinite(table[:, 0]))):
+            raise ValueError(f"{path}: pose {wrong[0] + 1} has no time; correct or remove its line.")
         lengths = np.linalg.norm(table[:, 4:], axis=1)
         if len(wrong := np.flatnonzero((np.abs(lengths - 1) > 0.1) & (lengths > 0) & np.isfinite(lengths))):
             raise ValueError(f"{path}: pose {wrong[0] + 1} has no unit quaternion; write {' '.join(TUM_COLUMNS)}.")

@@ -84,7 +84,9 @@ class VideoFile(FrameSource):
         if kind == "avi":  # its count includes dropped frames, and it numbers packets by their slot
             is_short = stream.frames > self._dts[-1] + 3
         elif "matroska" in kind:  # it has no count, and may not say how long the last frame lasts
-            is_short = missing_seconds > 0.5 + np.diff(sorted(self._pts), prepend=min(self._pts)).max() * stream.time_base
+            is_short = (
+                missing_seconds > 0.5 + np.diff(sorted(self._pts), prepend=min(self._pts)).max() * stream.time_base
+            )
         else:  # an edit list also hides frames, but then the duration leaves them out too
             is_short = stream.frames > len(packets) and missing_seconds > 0.1
         if is_short or size_is_short:
@@ -116,7 +118,9 @@ class VideoFile(FrameSource):
             yield from (partial(self._to_rgb, frame) for frame in self._decode(indices))
 
     def _to_rgb(self, frame: av.VideoFrame) -> np.ndarray:
-        ranges = {"src_color_range": frame.color_range, "dst_color_range": ColorRange.JPEG}
+        # PyAV 15 ignores the stream's colour matrix unless the two ranges differ. RGB is full range regardless.
+        other = ColorRange.UNSPECIFIED if frame.color_range == ColorRange.JPEG else ColorRange.JPEG
+        ranges = {"src_color_range": frame.color_range, "dst_color_range": other}
         rgb = VideoReformatter().reformat(frame, *self._stored_wh, "rgb24", **ranges, **ONE_THREAD)
         pixels = rgb.to_ndarray()
         return (pixels.transpose(1, 0, 2) if self._transposed else pixels)[:: self._steps_yx[0], :: self._steps_yx[1]]

@@ -76,6 +76,8 @@ class CambrianPTrainingConfig(SFTConfig):
 
     def __post_init__(self) -> None:
         self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
+        if isinstance(self.bf16, str) and self.bf16 != "auto":
+            raise ValueError(f"bf16 cannot be {self.bf16!r}; it takes true, false or auto.")
         if self.bf16 is None or self.bf16 == "auto":
             on_cpu = self.bf16 == "auto" and has_fast_bfloat16()
             self.bf16 = not self.fp16 and (

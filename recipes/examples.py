@@ -6,10 +6,10 @@ import numpy as np
 
 from ..processing.augmentation import Augmentation
 from ..processing.clips import Clip, PoseTargets
-from ..processing.datasets.common import nearest
-from ..processing.datasets.manifest import Row
+from ..processing.datasets.manifest import Row, conversation_of
 from ..processing.datasets.record import PosedClip, mean_point_distance
 from ..processing.datasets.rows import clip_bounds, open_posed
+from ..processing.matrices import nearest
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.prompts import Prompt
 from ..processing.rooms.questions import conversation as room_conversation
@@ -43,20 +43,10 @@ class Examples:
             prompt = self.processor.prompt([{"role": "user", "content": content}])
             return prompt.cut(prompt.media_end)
 
-        media = [{"type": "image", "image": path} for path in row.get("images", ())]
-        if "video" in row:
-            media.insert(0, {"type": "video", "video": self._question_clip(row, posed, rng)})
-        messages = room_conversation(posed.frames, rng) if posed and isinstance(posed.frames, Room) else row["messages"]
-        conversation = [
-            {
-                "role": message["role"],
-                "content": [
-                    media.pop(0) if text is None else {"type": "text", "text": text} for text in message["content"]
-                ],
-            }
-            for message in messages
-        ]
-        return self.processor.prompt(conversation)
+        clip = self._question_clip(row, posed, rng) if "video" in row else None
+        if posed and isinstance(posed.frames, Room):
+            row = row | {"messages": room_conversation(posed.frames, rng)}
+        return self.processor.prompt(conversation_of(row, clip))
 
     def _question_clip(self, row: Row, posed: PosedClip | None, rng: np.random.Generator) -> Clip:
         source = open_video(row["video"]) if posed is None else posed.frames

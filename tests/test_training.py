@@ -51,7 +51,7 @@ def trained(values, **kwargs):
     return trainer
 
 
-def launch(config, recipe, *overrides, script=("-m", "cambrian_p.recipes.train")):
+def launch(config, *arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -61,7 +61,7 @@ def launch(config, recipe, *overrides, script=("-m", "cambrian_p.recipes.train")
         "--num_processes=2",
         f"--main_process_port={port}",
     ]
-    command = [sys.executable, "-m", "accelerate.commands.launch", *options, *script, "--config", recipe, *overrides]
+    command = [sys.executable, "-m", "accelerate.commands.launch", *options, *arguments]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout + result.stderr
@@ -106,7 +106,7 @@ def test_two_processes_learn_what_one_does(settings, manifest, tmp_path):
     recipe = put(tmp_path / "recipe.yaml", json.dumps(common | {"gradient_accumulation_steps": 3}))
     script = put(tmp_path / "report.py", REPORT_WORLD)
     output = launch(
-        "ddp", recipe, "--eval_datasets", manifest, "--eval_strategy=steps", "--eval_steps=2", script=[script]
+        "ddp", script, "--config", recipe, "--eval_datasets", manifest, "--eval_strategy=steps", "--eval_steps=2"
     )
     assert "world 2 DistributedDataParallel" in output
     assert "eval_ate" in output
@@ -126,7 +126,7 @@ import numpy as np
 from cambrian_p.processing.clips import PoseTargets
 
 torch.distributed.init_process_group("gloo")
-folder, video = sys.argv[2:]
+folder, video = sys.argv[1:]
 processor = AutoProcessor.from_pretrained(folder)
 targets = PoseTargets(np.tile(np.eye(4), (4, 1, 1)), np.full((4, 3, 3), np.nan), True)
 clip = replace(processor.clip(video), targets=targets)
@@ -152,7 +152,7 @@ torch.distributed.destroy_process_group()
 
 def test_sharded_ranks_with_different_kinds_of_row_get_exact_gradients(checkpoints, tmp_path):
     script = put(tmp_path / "sharded.py", SHARDED)
-    assert "world 2" in launch("ddp", checkpoints["siglip_qwen"], VIDEO, script=[script])
+    assert "world 2" in launch("ddp", script, checkpoints["siglip_qwen"], VIDEO)
 
 
 @pytest.mark.gpu
@@ -163,7 +163,7 @@ def test_every_launcher_trains_on_gpus(settings, tmp_path, config):
     if config.startswith("zero"):
         pytest.importorskip("deepspeed")
     values = settings("qwen3_vl", use_cpu=False, max_steps=4, pose_learning_rate=1e-2)
-    launch(config, put(tmp_path / "recipe.yaml", json.dumps(values)))
+    launch(config, "-m", "cambrian_p.recipes.train", "--config", put(tmp_path / "recipe.yaml", json.dumps(values)))
     before, after = (
         CambrianP.from_pretrained(values[key]).poses(VIDEO) for key in ("model_name_or_path", "output_dir")
     )
@@ -307,6 +307,21 @@ def takes_steps_from_scratch(name, folder):
     assert model.config.trained_spacing == pytest.approx(0.2)
     assert model.language_model.layers[0].mlp.down_proj.weight.any()  # it starts at zero
     assert json.loads((folder / "trainer_state.json").read_text())["log_history"][0]["depth_loss"] > 0
+
+
+def test_a_built_in_recipe_runs_on_two_processes(backbones, manifest, tmp_path):
+    small = {
+        "model_name_or_path": backbones["qwen3_vl"],
+        "datasets": manifest,
+        "output_dir": tmp_path,
+        "frame_size": 32,
+    }
+    small |= {"num_frames": 2, "dataloader_num_workers": 0, "gradient_accumulation_steps": 1}
+    launch(
+        "ddp", "-m", "cambrian_p.recipes.train", "--config", "qwen3-vl-lora", *(f"--{k}={v}" for k, v in small.items())
+    )
+    assert json.loads((tmp_path / "trainer_state.json").read_text())["global_step"] == 5  # nine rows, two at a time
+    assert len(CambrianP.from_pretrained(tmp_path).poses(VIDEO, 2)) > 1
 
 
 @pytest.mark.parametrize("name", recipe_names())

@@ -103,10 +103,12 @@ def test_text_is_read_as_people_save_it(tmp_path, text):
         ("a.tum", "0 0 oops 0 0 0 0 1\n" + CLEAN, "line 1"),
         ("a.tum", CLEAN.encode("utf-16"), "UTF-8"),
         ("a.json", '{"format_version": 2, "world_from_camera": []}', "version 2"),
+        ("a.csv", CLEAN + "\n#REF!,0,0,0,0,0,0,1", "line 24"),
+        ("a.tum", CLEAN + "\nnan 0 0 0 0 0 0 1", "pose 24 has no time"),
         ("a.json", "{", "not valid JSON"),
         ("a.npz", b"not an archive", "damaged"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_files_are_named(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=f"{name}.*{message}"):

@@ -29,14 +29,13 @@ def shown_index(frame):
     return int("".join(str(int(bit)) for bit in bits), 2)
 
 
-def encode(path, frames, codec="libx264", pixel_format="yuv420p", tags=None, prepare=lambda stream: None):
+def encode(path, frames, codec="libx264", pixel_format="yuv420p", tags=None):
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, rate=10)
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = pixel_format
         for key, value in (tags or {}).items():
             setattr(stream.codec_context, key, value)
-        prepare(stream)
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             if tags:
@@ -104,8 +103,10 @@ def test_colours_follow_the_streams_range_and_matrix(tmp_path, full_range, color
 
 def test_a_mirroring_display_matrix_is_applied(tmp_path):
     mirrored = [np.ascontiguousarray(frame[:, ::-1]) for frame in read_video(VIDEOS / "h264.mkv", indices=[5]).frames]
-    path = encode(tmp_path / "selfie.mp4", mirrored, prepare=lambda stream: stream.set_display_rotation(0, hflip=True))
-    assert shown_index(read_video(path).frames[0]) == 5
+    data = encode(tmp_path / "selfie.mp4", mirrored).read_bytes()
+    matrix = data.index(b"tkhd") + 44
+    (tmp_path / "selfie.mp4").write_bytes(data[:matrix] + b"\xff\xff\0\0" + data[matrix + 4 :])  # its first entry is -1
+    assert shown_index(read_video(tmp_path / "selfie.mp4").frames[0]) == 5
 
 
 def test_memory_does_not_grow_with_the_gap_between_frames():

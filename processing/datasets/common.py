@@ -30,16 +30,6 @@ def read_matrix(path: Path, side: int = 4) -> np.ndarray:
     return table.reshape(int(table.size**0.5), -1)[:side, :side]
 
 
-def nearest(times: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each time, the position of the nearest candidate and the gap to it. Candidates need not be in order."""
-    order = np.argsort(candidates, kind="stable")
-    ordered = candidates[order]
-    after = np.searchsorted(ordered, times).clip(max=len(order) - 1)
-    before = (after - 1).clip(min=0)
-    closest = np.where(np.abs(ordered[before] - times) <= np.abs(ordered[after] - times), before, after)
-    return order[closest], np.abs(ordered[closest] - times)
-
-
 def depth_reader(file_of: Callable[[int], Path | None], per_unit: float = 1.0) -> Callable[[int], np.ndarray | None]:
     def read(index: int) -> np.ndarray | None:
         file = file_of(index)

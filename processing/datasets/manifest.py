@@ -84,6 +84,17 @@ def parse_row(record: Any, root: str) -> Row:
     return row
 
 
+def conversation_of(row: Row, video: Any) -> list[dict[str, Any]]:
+    """A parsed row's messages as the processor takes them, with `video` for the row's video."""
+    media = [{"type": "video", "video": video}] * ("video" in row)
+    media += [{"type": "image", "image": image} for image in row.get("images", ())]
+    return [
+        turn
+        | {"content": [media.pop(0) if text is None else {"type": "text", "text": text} for text in turn["content"]]}
+        for turn in row["messages"]
+    ]
+
+
 def _resolve(path: Any, root: str) -> str:
     if not isinstance(path, str):
         raise ValueError(f"{str(path)[:40]} should be a path")

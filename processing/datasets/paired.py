@@ -9,12 +9,12 @@ import numpy as np
 
 from ..files import read_table
 from ..frames import FrameSource, ImageSequence, list_images, natural_key
-from ..matrices import inverse, pinhole
+from ..matrices import inverse, nearest, pinhole
 from ..trajectory import Trajectory
 from ..trajectory_files import read_arrays, read_trajectory
 from ..video import open_video
 from . import vipe
-from .common import Reader, first_existing, nearest
+from .common import Reader, first_existing
 from .record import PosedClip, posed_clip
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi", ".m4v", ".ts", ".mts", ".gif")

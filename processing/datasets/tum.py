@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from ..files import read_text, split_fields, text_lines
-from ..matrices import inverse, pinhole
+from ..matrices import inverse, nearest, pinhole
 from ..trajectory import Trajectory
-from .common import Reader, depth_reader, nearest, stored_frames
+from .common import Reader, depth_reader, stored_frames
 from .record import PosedClip, posed_clip
 
 MAX_GAP = 0.02  # seconds

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..files import read_text
 from ..frames import FrameSource
-from ..matrices import homogeneous, inverse, pinhole
+from ..matrices import homogeneous, inverse, nearest, pinhole
 from ..trajectory_files import read_arrays
 from ..video import open_video
-from .common import Reader, nearest, read_exr
+from .common import Reader, read_exr
 from .record import PosedClip, posed_clip
 
 POSE_KEYS = ("data", "poses", "poses_pred", "camera_poses")

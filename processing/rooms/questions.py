@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ..benchmark_prompts import benchmark_prompt
 from .room import OBJECTS, Placed, Room
 from .walks import STEP
 
-PREAMBLE = "These are frames of a video.\n"
-LETTER = "Answer with the option's letter from the given choices directly."
-WORD = "Please answer the question using a single word or phrase."
 MOVES, SIDES = ("forward", "right", "backward", "left"), ("left", "right")
 VIEW = 36, 36
 
@@ -54,10 +52,6 @@ class Question:
 
 def lettered(choices: tuple[str, ...]) -> list[str]:
     return [f"{letter}. {choice}" for letter, choice in zip("ABCD", choices, strict=False)]
-
-
-def benchmark_prompt(question: str, options: list[str]) -> str:
-    return PREAMBLE + "\n".join([question, "Options:", *options, LETTER] if options else [question, WORD])
 
 
 def known_questions() -> dict[str, list[str]]:

@@ -8,6 +8,11 @@ POSE_MODEL = "nyu-visionx/Cambrian-P-7B-Mix-MA"
 SMALL_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 MAX_NEW_TOKENS = 128
 DTYPES = ("auto", "float32", "bfloat16", "float16")
+SPATIAL_BENCHMARKS = ("vsibench", "vstibench", "revsi")
+LMMS_TASKS = (
+    *("sparbench", "mmsi-bench", "mmsi-video", "mindcube", "mindcube-tiny", "tomato", "mvbench", "egoschema"),
+    *("egoschema-subset", "perception-test"),
+)
 NANO = Path(__file__).with_name("nano")
 
 

@@ -75,6 +75,14 @@ class CambrianP:
                 trajectory = self.poses(source, len(clip.indices), fit=fit)
         return Answers(answers, clip.indices.tolist(), trajectory)
 
+    def chat(self, conversation: Sequence[dict[str, Any]], max_new_tokens: int = MAX_NEW_TOKENS) -> str:
+        """The greedy reply to any conversation that the processor takes: several turns, images or plain text."""
+        prompt = self.processor.prompt(conversation, add_generation_prompt=True)
+        self.processor.check_length(prompt, max_new_tokens)
+        inputs = self.processor.batch([prompt]).to(self.model.device)
+        tokens = self.model.generate(**inputs, do_sample=False, max_new_tokens=max_new_tokens)[0, len(prompt) :]
+        return self.processor.tokenizer.decode(tokens, skip_special_tokens=True).strip()
+
     def poses(self, video: Any, num_frames: int | None = None, **options: Any) -> Trajectory:
         """The camera's path, for a video of any length. It takes the options of `iter_poses`."""
         return Trajectory.concatenate(list(self.iter_poses(video, num_frames, **options)))

@@ -1,0 +1,29 @@
+"""The difference between two runs, on the items that both have."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .results import bootstrap, load_results, type_means
+from .spatial_benchmarks import overall
+
+
+def compare_results(first: Path, second: Path) -> dict[str, Any]:
+    results = load_results(first), load_results(second)
+    if (name := results[0]["benchmark"]) != results[1]["benchmark"]:
+        raise ValueError(f"{first} is {name} and {second} is {results[1]['benchmark']}; compare runs of one benchmark.")
+    by_key = [
+        {(item["video"], item["id"], item.get("prompt")): item for item in one["items"] if item["score"] is not None}
+        for one in results
+    ]
+    if not (shared := [key for key in by_key[0] if key in by_key[1]]):
+        raise ValueError(f"{first} and {second} share no scored item; compare runs on the same data.")
+    runs = [[items[key] for key in shared] for items in by_key]
+    figure = (lambda means: means["ate"]) if name.startswith("pose-") else partial(overall, name)
+    before, after = (figure(type_means(run)) for run in runs)
+    settings = [one["protocol"] | one["versions"] for one in results]
+    return {
+        **{"first": before, "second": after, "difference": after - before, "interval": bootstrap(runs, figure)},
+        "items": len(shared),
+        "differences": [key for key in settings[0] if settings[0][key] != settings[1].get(key)],
+    }

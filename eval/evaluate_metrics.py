@@ -1,0 +1,21 @@
+"""The pose errors as a metric of Hugging Face's `evaluate`, which is the `evaluate` extra."""
+
+from typing import Any
+
+import datasets
+import evaluate
+import numpy as np
+
+from .pose_metrics import compare_poses
+
+
+class PoseErrors(evaluate.Metric):
+    """`compute(predictions=, references=)` takes one path's `world_from_camera` matrices, matched one to one."""
+
+    def _info(self) -> Any:
+        pose = datasets.Array2D((4, 4), "float64")
+        features = datasets.Features({"predictions": pose, "references": pose})
+        return evaluate.MetricInfo(description="ATE and RPE after Sim(3) or SE(3).", citation="", features=features)
+
+    def _compute(self, predictions: Any, references: Any, with_scale: bool = True) -> dict[str, Any]:
+        return vars(compare_poses(np.array(references), np.array(predictions), with_scale))

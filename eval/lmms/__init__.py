@@ -1,0 +1,1 @@
+"""The benchmarks that run through lmms-eval, which is the `lmms` extra."""

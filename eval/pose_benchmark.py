@@ -1,0 +1,85 @@
+"""Running a model over a pose protocol."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ..processing.files import replacing
+from ..processing.plotting import draw_path, widest_axes
+from ..processing.trajectory import Trajectory
+from .pose_metrics import align, compare_poses, no_motion, straight_line
+from .pose_protocols import Sequence
+from .results import bootstrap
+
+METHODS = ("offline", "streamed", "no motion", "straight line")
+METRICS = {"ate": "ATE", "rpe_trans": "RPE trans", "rpe_rot_deg": "RPE rot"}
+MAX_PANELS = 24
+
+
+def run_poses(
+    model: Any, sequences: Iterable[tuple[str, Callable[[], Sequence]]], fit: str, with_scale: bool, figure: Path | None
+) -> dict[str, Any]:
+    """Score a `CambrianP`. The figures are unweighted means over the sequences that were scored."""
+    model.model.require_pose_head()
+    scored: dict[str, Any] = {}
+    left_out, panels = {}, {}
+    for name, read in tqdm(list(sequences), unit="sequence", leave=False, disable=None):
+        try:
+            sequence = read()
+            truth = sequence.world_from_camera
+            if (status := compare_poses(truth, truth).status) != "ok":
+                raise ValueError(f"the true path is {status}, so it fixes no alignment")
+            offline = model.poses(sequence.frames, all_frames=True, fit=fit)
+        except (ValueError, OSError) as error:
+            left_out[name] = str(error)
+            continue
+        is_causal = model.model.config.pose_causal  # then the two are one computation
+        streamed = offline if is_causal else model.poses(sequence.frames, all_frames=True, fit=fit, stream=True)
+        paths = offline.world_from_camera, streamed.world_from_camera, no_motion(truth), straight_line(truth)
+        scored[name] = {
+            method: vars(compare_poses(truth, path, with_scale)) for method, path in zip(METHODS, paths, strict=True)
+        }
+        panels[name] = replace(offline, world_from_camera=align(truth, paths[0], with_scale)[0]), Trajectory(truth)
+    if not scored:
+        found = next(
+            (f"{name}: {reason}" for name, reason in left_out.items() if reason != "not found"), "none was found"
+        )
+        raise ValueError(f"No sequence could be scored ({found}); docs/evaluation.md has the layouts.")
+    if figure:
+        _draw(dict(list(panels.items())[:MAX_PANELS]), figure)
+    means = {
+        method: {metric: float(np.mean([one[method][metric] for one in scored.values()])) for metric in METRICS}
+        for method in METHODS
+    }
+    items = [
+        {"id": name, "video": name, "question_type": "ate", "score": one["offline"]["ate"]}
+        for name, one in scored.items()
+    ]
+    return {
+        "overall": means["offline"]["ate"],
+        "interval": bootstrap([items], lambda means: means["ate"]),
+        "means": means,
+        "sequences": scored,
+        "left_out": left_out,
+        "items": items,
+    }
+
+
+def _draw(panels: dict[str, tuple[Trajectory, Trajectory]], path: Path) -> None:
+    """The paper's Figure 6."""
+    from matplotlib.figure import Figure
+
+    columns = min(len(panels), 4)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(4.5 * columns, 4.2 * rows), dpi=90, layout="constrained")
+    for number, (name, (aligned, truth)) in enumerate(panels.items(), 1):
+        panel = figure.add_subplot(rows, columns, number)
+        draw_path(panel, aligned, truth, widest_axes(truth)[0], is_camera_world=False)
+        panel.set_title(name, fontsize=9, parse_math=False)
+    figure.axes[0].legend()
+    with replacing(path) as partial:
+        figure.savefig(partial)

@@ -1,0 +1,137 @@
+"""The questions of a benchmark or a manifest, and files of predictions, in one form."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from ..processing.benchmark_prompts import benchmark_prompt
+from ..processing.datasets.manifest import manifest_records, parse_row
+from ..processing.files import replacing
+from .results import Items
+from .spatial_benchmarks import BENCHMARKS, is_numeric, score_row
+
+_KEPT = ("question_type", "ground_truth", "mc_answer", "distance", "room_size")
+
+
+def _records(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    records = []
+    for origin, record in manifest_records(path):
+        try:
+            records.append((origin, dict(json.loads(record) if isinstance(record, str) else record)))
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{origin} is not a JSON object; write one on each line.") from error
+    if not records:
+        raise ValueError(f"{path} has no rows; check that it is the right file.")
+    return records
+
+
+def _scored(name: str, origin: str, row: dict[str, Any], prediction: Any) -> dict[str, Any]:
+    try:
+        return score_row(name, row, "" if prediction is None else str(prediction))
+    except KeyError as error:
+        raise ValueError(f"{origin} lacks {error}; add it.") from error
+    except ValueError as error:
+        raise ValueError(f"{origin}: {error}; correct the row.") from error
+
+
+def score_file(name: str, path: Path) -> Items:
+    items = []
+    for origin, record in _records(path):
+        if "prediction" not in record:
+            raise ValueError(f"{origin} lacks 'prediction'; add it.")
+        video = next(
+            (record[key] for key in ("video", "scene_name", "video_path", "scene_id") if key in record), origin
+        )
+        kept = {key: record[key] for key in _KEPT if record.get(key) is not None}
+        items.append(kept | {"id": origin, "video": str(video)} | _scored(name, origin, kept, record["prediction"]))
+    return items
+
+
+def manifest_questions(path: Path) -> Items:
+    """Each row's last assistant turn is the truth, and the turns before it are the question."""
+    questions = []
+    for number, (origin, record) in enumerate(_records(path)):
+        try:
+            row = parse_row(record, str(path.parent))
+        except ValueError as error:
+            raise ValueError(f"{origin}: {error}.") from error
+        if "messages" not in row:
+            continue
+        *turns, answer = row["messages"]
+        question = {"question_type": "all", "ground_truth": "".join(filter(None, answer["content"]))}
+        question |= {key: record[key] for key in _KEPT if record.get(key) is not None}
+        media = row.get("video") or next(iter(row.get("images", ())), None)
+        video = os.path.relpath(media, path.parent) if media else f"row {number}"
+        questions.append(question | {"id": number, "video": video, "row": row | {"messages": turns}})
+    if not questions:
+        raise ValueError(f"{path} has no row with messages, so there is nothing to ask.")
+    return questions
+
+
+def benchmark_questions(name: str, folder: Path | None, config: str | None) -> Items:
+    """From a copy of the benchmark's repository, or else from the Hub."""
+    from huggingface_hub import constants
+
+    benchmark = BENCHMARKS[name]
+    folder = folder or _download(benchmark.repository)
+    records = _benchmark_rows(folder, config or benchmark.config)
+    unpacked = Path(constants.HF_HOME, name)  # where lmms-eval keeps them too
+    questions = []
+    for number, record in enumerate(records):
+        origin = f"{folder}, row {number + 1}"
+        kept = {key: record[key] for key in _KEPT if record.get(key) is not None}
+        _scored(name, origin, kept, "")  # a row that cannot be scored stops the run before it starts
+        try:
+            video = benchmark.video.format(**record)
+            options = None if is_numeric(name, record["question_type"]) else record["options"]
+            text = benchmark_prompt(record["question"], options, benchmark.numeric_ending)
+        except KeyError as error:
+            raise ValueError(f"{origin} lacks {error}; check that this is {benchmark.repository}.") from error
+        row = {
+            "video": str(_find_video(video, folder, unpacked)),
+            "messages": [{"role": "user", "content": [None, text]}],
+        }
+        questions.append(kept | {"id": record.get("id", number), "video": video, "row": row})
+    return questions
+
+
+def _download(repository: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repository, repo_type="dataset"))
+    except OSError as error:
+        raise OSError(
+            f"{repository} cannot be fetched from the Hub; log in, or name a local copy with --data."
+        ) from error
+
+
+def _benchmark_rows(folder: Path, config: str | None) -> list[dict[str, Any]]:
+    import datasets
+    import pyarrow.parquet
+
+    if (card := folder / "README.md").is_file() and b"configs:" in card.read_bytes():
+        return datasets.load_dataset(str(folder), config, split="test").to_list()
+    for pattern in (f"{config}/*.parquet", f"*{config}*.parquet", "test.json*", "test*.parquet", "data/test*.parquet"):
+        if files := sorted(folder.glob(pattern)):
+            if files[0].suffix != ".parquet":
+                return [record for _, record in _records(files[0])]
+            return [row for file in files for row in pyarrow.parquet.read_table(file).to_pylist()]
+    raise FileNotFoundError(f"{folder} has no test.jsonl or test*.parquet; name a copy of the benchmark's repository.")
+
+
+def _find_video(video: str, folder: Path, unpacked: Path) -> Path:
+    for root in (folder, folder / unpacked.name, unpacked):
+        if (root / video).is_file():
+            return root / video
+    for archive in sorted(folder.rglob("*.zip")):
+        with ZipFile(archive) as members:
+            if member := next((one for one in members.namelist() if f"/{one}".endswith(f"/{video}")), None):
+                if ".." in Path(video).parts or Path(video).is_absolute():
+                    break
+                with replacing(unpacked / video) as partial:
+                    partial.write_bytes(members.read(member))
+                return unpacked / video
+    raise FileNotFoundError(f"{video} is neither in {folder} nor in its archives; download the benchmark's videos.")
