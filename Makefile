@@ -12,7 +12,7 @@ install: .venv/installed
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[dev]"
-	$(BIN)/pip install --quiet --upgrade --target .venv/newest-av av
+	$(BIN)/pip install --quiet --upgrade --no-warn-conflicts --target .venv/newest-av "av<20"
 	touch $@
 
 lint: .venv/installed-dev

@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from cambrian_p import CambrianP, read_posed_clip, read_video
-from cambrian_p.eval.pose_metrics import compare_poses, no_motion, rotation_error_deg
+from cambrian_p.eval.pose_metrics import no_motion, rotation_error_deg
 from cambrian_p.eval.rooms import path_errors, score_rooms, summarise_paths
 from cambrian_p.processing.rooms.room import Room
 
@@ -22,10 +22,8 @@ def at_five_degrees(path: str) -> tuple[np.ndarray, np.ndarray, str]:
     """The frames and true poses, at the stride whose mean turn is nearest to 5 degrees."""
     clip = read_posed_clip(path)
     truth = clip.trajectory().world_from_camera
-    turns = {
-        s: np.mean([rotation_error_deg(p, no_motion(p)) for p in np.stack([truth[:-s], truth[s:]], 1)])
-        for s in range(1, 9)
-    }
+    pairs = {stride: np.stack([truth[:-stride], truth[stride:]], 1) for stride in range(1, 9)}
+    turns = {stride: np.mean([rotation_error_deg(p, no_motion(p)) for p in pairs[stride]]) for stride in pairs}
     stride = min(turns, key=lambda stride: abs(turns[stride] - 5))
     frames = read_video(clip.frames, indices=clip.frame_indices[::stride]).frames
     return frames, truth[::stride], f"{clip.format}, {turns[stride]:.1f} degrees a frame"
@@ -38,7 +36,7 @@ def clips(
     for frames, truth in walks:
         for start in range(0, len(frames) - length + 1, step):
             poses = truth[start : start + length], model.poses(frames[start : start + length], length).world_from_camera
-            errors.append(path_errors(*poses) | {"rpe_rot_deg": compare_poses(*poses).rpe_rot_deg})
+            errors.append(path_errors(*poses))
     return errors
 
 

@@ -62,8 +62,9 @@ def bootstrap(runs: list[Items], overall: Callable[[dict[str, float]], float]) -
     if len(videos) < 2:
         return None
     sums = np.zeros((1 + len(runs), len(videos), len(kinds)))
-    for table, values in zip(sums, [1, *([item["score"] for item in run] for run in runs)], strict=True):
-        np.add.at(table, (video_of, kind_of), values)
+    scores = np.array([[1.0] * len(runs[0]), *([item["score"] for item in run] for run in runs)])
+    for totals, values in zip(sums, scores, strict=True):
+        np.add.at(totals, (video_of, kind_of), values)
     rng, figures = np.random.default_rng(0), []
     for _ in range(RESAMPLES):
         counts, *totals = np.bincount(rng.integers(len(videos), size=len(videos)), minlength=len(videos)) @ sums

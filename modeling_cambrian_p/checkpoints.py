@@ -109,7 +109,6 @@ class CheckpointMixin:
                     f"{name} {problem} tensors: {names}{hint}. It does not match its config.json; download it again "
                     "or choose another revision."
                 )
-        model._weight_conversions = []  # or saving would write the foreign tensor names under our config
         return (model, report) if wants_report else model
 
     @classmethod
@@ -167,6 +166,8 @@ class CheckpointMixin:
         save_code(Path(__file__).with_name("modeling_cambrian_p.py"), folder)
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:
+        # By default tensors would go back to the names of the files that they came from, or of an older format.
+        kwargs["save_original_format"] = False
         if is_main_process:
             self.save_config(save_directory)
         super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)  # type: ignore[misc]

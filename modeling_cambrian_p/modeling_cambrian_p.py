@@ -153,6 +153,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         mm_token_type_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
         cache: Cache | None = None,
+        inputs_embeds: Tensor | None = None,
         pixel_values: Tensor | None = None,
         visual_features: Tensor | None = None,
         labels: Tensor | None = None,
@@ -172,6 +173,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         """Run the model on the processor's output.
 
         Args:
+            inputs_embeds: In place of the embeddings of `input_ids`, which still give the layout.
             visual_features: The result of `encode`, in place of `pixel_values`.
             labels: Aligned with `input_ids`; -100 where there is no text loss.
             pose_labels: Encodings `(videos, frames, 9)`, with the masks and `is_metric` of `pose_loss_parts`.
@@ -202,8 +204,9 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         is_camera = types >= TokenType.FIRST_CAMERA
         if dense_labels and "depth_labels" in dense_labels:
             kwargs["output_hidden_states"] = True
+        embeds = self.get_input_embeddings()(input_ids) if inputs_embeds is None else inputs_embeds
         outputs = self.language_model(
-            **self._embed(input_ids, types, visual_features, supervised),
+            **self._embed(embeds, types, visual_features, supervised),
             attention_mask=attention_mask,
             position_ids=position_ids,
             cache=cache,
@@ -245,12 +248,11 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
             fields["loss"] = loss
         return CambrianPOutput(**fields)
 
-    def _embed(self, input_ids: Tensor, types: Tensor, features: Tensor | None, supervised: bool) -> dict[str, Any]:
-        embeds = self.get_input_embeddings()(input_ids)
+    def _embed(self, embeds: Tensor, types: Tensor, features: Tensor | None, supervised: bool) -> dict[str, Any]:
         if features is None and not supervised:
             return {"inputs_embeds": embeds}
         if features is None:  # as above: a batch without frames still runs the tower
-            blank = self.encode(**{key: value.to(input_ids.device) for key, value in self.backbone.blank().items()})
+            blank = self.encode(**{key: value.to(types.device) for key, value in self.backbone.blank().items()})
             embeds, features = embeds + 0 * blank.sum().to(embeds), blank[:0]
 
         types, features = types.to(embeds.device), features.to(embeds)

@@ -147,8 +147,8 @@ def measure(name: Any, **hub_kwargs: Any) -> dict[str, int]:
                 elif key == "model.embed_tokens.weight":
                     sizes["vocab_size"] = tensors.get_slice(key).get_shape()[0]
     if tokenizer_file := cached_file(name, "tokenizer_config.json", **optional):
-        added = json.loads(Path(tokenizer_file).read_bytes())["added_tokens_decoder"]
-        sizes["num_text_tokens"] = max(map(int, added)) + 1
+        added = json.loads(Path(tokenizer_file).read_bytes()).get("added_tokens_decoder")
+        sizes |= {"num_text_tokens": max(map(int, added)) + 1} if added else {}
     return sizes
 
 

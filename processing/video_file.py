@@ -16,8 +16,9 @@ from av.video.reformatter import ColorRange, VideoReformatter
 
 from .frames import FrameLoader, FrameSource
 
-# From PyAV 17 on, scalers have threads, which deadlock processes forked later. lmms-eval holds PyAV below 16.
-ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
+_PYAV = int(av.__version__.partition(".")[0])  # lmms-eval holds it at 15
+ONE_THREAD: dict[str, Any] = {"threads": 1} if _PYAV >= 17 else {}  # a scaler's threads deadlock processes forked later
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class VideoFile(FrameSource):
             aspect = float(stream.sample_aspect_ratio or 1)
         first = next(self._decode([0]))
         self._stored_wh = round(first.width * aspect), first.height
-        matrix = first.side_data.get("DISPLAYMATRIX")
+        matrix: Any = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5].tolist()
         # The display matrix takes a stored pixel (x, y) to (a x + c y, b x + d y).
         self._transposed = abs(b) > abs(a)
@@ -52,7 +53,7 @@ class VideoFile(FrameSource):
         try:
             # A playlist saved under a video's name must not reach the network.
             options = {"protocol_whitelist": "file"}
-            with av.open(str(self.path), container_options=options, metadata_errors="ignore") as container:
+            with av.open(str(self.path), container_options=options, **_ANY_TAGS) as container:
                 cover = av.stream.Disposition.attached_pic
                 streams = [stream for stream in container.streams.video if not stream.disposition & cover]
                 if not streams:
@@ -120,15 +121,16 @@ class VideoFile(FrameSource):
     def _to_rgb(self, frame: av.VideoFrame) -> np.ndarray:
         # PyAV 15 ignores the stream's colour matrix unless the two ranges differ. RGB is full range regardless.
         other = ColorRange.UNSPECIFIED if frame.color_range == ColorRange.JPEG else ColorRange.JPEG
-        ranges = {"src_color_range": frame.color_range, "dst_color_range": other}
-        rgb = VideoReformatter().reformat(frame, *self._stored_wh, "rgb24", **ranges, **ONE_THREAD)
+        ranges: dict[str, Any] = {"src_color_range": frame.color_range, "dst_color_range": other}
+        width, height = self._stored_wh
+        rgb = VideoReformatter().reformat(frame, width, height, "rgb24", **ranges, **ONE_THREAD)
         pixels = rgb.to_ndarray()
         return (pixels.transpose(1, 0, 2) if self._transposed else pixels)[:: self._steps_yx[0], :: self._steps_yx[1]]
 
     def _decode(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
         count = 0
         with self._open() as (container, stream):
-            stream.thread_type = "AUTO" if len(indices) > 1 else "SLICE"
+            stream.codec_context.thread_type = "AUTO" if len(indices) > 1 else "SLICE"
             for frame in (self._by_time if self._can_seek else self._by_count)(container, stream, indices):
                 count += 1
                 yield frame

@@ -87,6 +87,8 @@ class CambrianPTrainingConfig(SFTConfig):
         self.use_peft = self.use_peft or self.load_in_4bit
         if self.freeze is None:
             self.freeze = ["vision", "projector"] if self.use_peft else []
+        if self.eval_datasets and self.eval_strategy == "no":  # type: ignore[has-type]
+            self.eval_strategy, self.eval_steps = "steps", 0.2
         super().__post_init__()
         self._check()
 

@@ -291,6 +291,12 @@ class CambrianPTrainer(SFTTrainer):
             setattr(config, key, getattr(saved, key))
         self.saw_metric_poses = saved.is_metric
 
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """Upstream only warns, and would go on from weights that were never loaded."""
+        missing = set(load_result.missing_keys) - self.pose_model.all_tied_weights_keys.keys()
+        if wrong := sorted(missing | set(load_result.unexpected_keys)):
+            raise ValueError(f"The checkpoint does not fit this recipe's model, at {wrong[0]}; use a new output_dir.")
+
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         if isinstance(self.model, PeftModel):
             for adapter in self.model.peft_config.values():

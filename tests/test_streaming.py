@@ -47,17 +47,20 @@ def test_a_stream_equals_one_forward_pass(facade):
     same_path(pushed(facade.stream(window=8), np.split(FRAMES[:7], [1, 4])), offline)
 
 
-def test_past_one_window_streaming_still_equals_offline(facade):
-    facade.model.config.is_metric = True  # a random head's scale is noise, and ratios of noise magnify rounding
+@pytest.mark.parametrize("is_metric", [False, True])
+def test_past_one_window_streaming_still_equals_offline(facade, is_metric):
+    facade.model.config.is_metric = is_metric
     stream, other = facade.stream(), facade.stream()
     live = []
     for frame in FRAMES:
         live.append(stream.push(frame))
         other.push(255 - frame)
     offline = facade.poses(FRAMES, all_frames=True)
-    same_path(Trajectory.concatenate(live), offline)
-    same_path(stream.trajectory(), offline)
-    same_path(facade.poses(FRAMES[:9], all_frames=True, stream=True), offline[:9])
+    # A path without a scale has no unit, so 1e-5 is taken of its size.
+    tolerance = 1e-5 * (1 if is_metric else max(1, np.abs(offline.positions).max()))
+    same_path(Trajectory.concatenate(live), offline, tolerance)
+    same_path(stream.trajectory(), offline, tolerance)
+    same_path(facade.poses(FRAMES[:9], all_frames=True, stream=True), offline[:9], tolerance)
 
 
 def test_a_question_gets_the_offline_answer_and_leaves_no_trace(facade, monkeypatch):

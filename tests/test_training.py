@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from datasets import Dataset
+from peft import LoraConfig
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoProcessor
 
@@ -200,6 +201,19 @@ def test_a_killed_run_resumes_to_the_same_weights(settings, tmp_path, use_peft, 
     assert "holds a run with other settings" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("start", [*FAMILIES, "nano"])
+def test_resuming_restores_the_weights_of_every_kind_of_model(settings, backbones, start, tmp_path):
+    values = settings(max_steps=4, save_strategy="steps", save_steps=2, num_frames=2)
+    if start == "nano":
+        values |= {"model_name_or_path": None, "from_scratch": {"width": 64, "layers": 1}, "muon": True}
+        values |= {"datasets": [{"rooms": {"count": 4, "size_hw": [72, 72]}}], "motion_loss_weight": 1}
+    else:
+        values["model_name_or_path"] = str(backbones[start])
+    unbroken, resumed = trained(values), CambrianPTrainer(args=CambrianPTrainingConfig(**values))
+    resumed.train(resume_from_checkpoint=str(tmp_path / "run/checkpoint-2"))
+    same_weights(resumed.model.state_dict(), unbroken.model.state_dict(), 0)
+
+
 @pytest.mark.parametrize(("family", "load_in_4bit"), [*((family, False) for family in FAMILIES), ("qwen2_5_vl", True)])
 def test_a_lora_folder_loads_by_name_with_its_head(settings, backbones, family, load_in_4bit):
     values = settings(model_name_or_path=str(backbones[family]), use_peft=True, load_in_4bit=load_in_4bit, num_frames=3)
@@ -215,6 +229,14 @@ def test_a_lora_folder_loads_by_name_with_its_head(settings, backbones, family, 
     if not load_in_4bit:  # the adapter is merged into the stored weights, not the rounded ones
         live = trainer.model.eval()(**inputs)
         same_weights((loaded.logits, loaded.poses), (live.logits, live.poses), 1e-3)
+
+
+def test_a_peft_config_of_ones_own_trains_the_head_too(settings):
+    adapters = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear")
+    values = settings(per_device_train_batch_size=9, pose_learning_rate=1e-2)
+    trained(values, peft_config=adapters).save_model()
+    before, after = (AutoModel.from_pretrained(values[key]).pose_head for key in ("model_name_or_path", "output_dir"))
+    assert (after.output.fc2.weight - before.output.fc2.weight).abs().max() > 5e-3
 
 
 def test_cached_features_train_the_same_weights(settings, family):

@@ -32,8 +32,8 @@ def shown_index(frame):
 def encode(path, frames, codec="libx264", pixel_format="yuv420p", tags=None):
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, rate=10)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixel_format
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pixel_format
         for key, value in (tags or {}).items():
             setattr(stream.codec_context, key, value)
         for index, pixels in enumerate(frames):

@@ -34,7 +34,8 @@ def run_lmms(model: Any, name: str, limit: int | None, data: Path | None, out: P
     if model.rank:
         return {}
 
-    items, submission = [], {}
+    items = []
+    submission: dict[str, int] = {}
     for task, samples in results["samples"].items():
         for sample in samples:
             doc, number, score = sample["doc"], f"{task} {sample['doc_id']}", suite.score(sample)

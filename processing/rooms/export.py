@@ -19,7 +19,7 @@ def write_video(room: Room, path: Path) -> None:
         raise ValueError(f"H.264 needs an even height and width; got {room.size_hw[0]} and {room.size_hw[1]}.")
     with replacing(path) as partial, av.open(str(partial), "w") as container:
         stream = container.add_stream("libx264", rate=room.fps, options={"crf": "20", "preset": "veryfast"})
-        stream.height, stream.width = room.size_hw
+        stream.codec_context.height, stream.codec_context.width = room.size_hw
         for pixels in room.stream(range(len(room)), lambda _, frame: frame):
             frame = VideoReformatter().reformat(
                 av.VideoFrame.from_ndarray(pixels, "rgb24"), format="yuv420p", **ONE_THREAD

@@ -1,29 +1,15 @@
 """What `ask` returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import overload
-
 from .processing.trajectory import Trajectory
 
 
-@dataclass(frozen=True)
-class Answers(Sequence[str]):
-    """One answer for each question. It can be used as a list of them."""
+class Answers(list[str]):
+    """One answer for each question, with the frames that they draw on and, if asked for, those frames' poses."""
 
-    answers: list[str]
-    frame_indices: list[int]  # the frames that they draw on
-    trajectory: Trajectory | None = None
+    def __init__(self, answers: list[str], frame_indices: list[int], trajectory: Trajectory | None = None) -> None:
+        super().__init__(answers)
+        self.frame_indices, self.trajectory = frame_indices, trajectory
 
-    def __len__(self) -> int:
-        return len(self.answers)
-
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        return self.answers[index]
-
-    def __str__(self) -> str:
-        return "\n".join(self.answers)
+    @property
+    def answers(self) -> list[str]:
+        return list(self)

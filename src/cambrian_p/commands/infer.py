@@ -42,7 +42,7 @@ def run_ask(args: argparse.Namespace) -> None:
     poses = bool(args.out or args.plot)
     result = load_model(args).ask(video, args.questions, args.frames, args.max_new_tokens, poses, args.fit)
     if not args.json:
-        print(result, flush=True)
+        print(*result, sep="\n", flush=True)
     summary = _report(result.trajectory, _save(result.trajectory, args.out), args) if poses else {}
     if args.json:
         print(json.dumps({"answers": result.answers} | summary))
