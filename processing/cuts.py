@@ -41,8 +41,3 @@ def with_cuts(
             held.append((index, converted))
         yield from release(index - detector.event_buffer_length)
     yield from release(np.inf)
-
-
-def find_cuts(source: FrameSource) -> list[int]:
-    """The frames that start a new shot."""
-    return [index for index, is_cut in with_cuts(source, range(len(source)), lambda index, _: index) if is_cut]

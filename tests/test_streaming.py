@@ -14,7 +14,7 @@ from test_released import INPUTS, POSED, expected, load
 from cambrian_p import CambrianP, Trajectory, read_video
 from cambrian_p.cli import main
 from cambrian_p.modeling_cambrian_p.geometry import decode_poses, invert
-from cambrian_p.processing.cuts import find_cuts
+from cambrian_p.processing.cuts import with_cuts
 from cambrian_p.processing.joining import join_window, shared_frames
 from cambrian_p.processing.video import open_video
 from samples import walk
@@ -138,6 +138,10 @@ def test_frames_too_far_apart_are_bridged(checkpoints):
 def test_a_rate_follows_true_times(checkpoints):
     path = CambrianP.from_pretrained(checkpoints["smolvlm"]).poses(FIXTURES / "videos" / "vfr.mp4", fps=1, cuts=False)
     np.testing.assert_allclose(path.timestamps, range(9), atol=0.005)
+
+
+def find_cuts(source):
+    return [index for index, is_cut in with_cuts(source, range(len(source)), lambda index, _: index) if is_cut]
 
 
 def test_real_cuts_are_found_and_marked(real_data, checkpoints, tmp_path):
