@@ -63,8 +63,8 @@ def bootstrap(runs: list[Items], overall: Callable[[dict[str, float]], float]) -
         return None
     sums = np.zeros((1 + len(runs), len(videos), len(kinds)))
     scores = np.array([[1.0] * len(runs[0]), *([item["score"] for item in run] for run in runs)])
-    for totals, values in zip(sums, scores, strict=True):
-        np.add.at(totals, (video_of, kind_of), values)
+    for by_video, values in zip(sums, scores, strict=True):
+        np.add.at(by_video, (video_of, kind_of), values)
     rng, figures = np.random.default_rng(0), []
     for _ in range(RESAMPLES):
         counts, *totals = np.bincount(rng.integers(len(videos), size=len(videos)), minlength=len(videos)) @ sums
