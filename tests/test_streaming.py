@@ -63,6 +63,11 @@ def test_past_one_window_streaming_still_equals_offline(facade, is_metric):
     same_path(facade.poses(FRAMES[:9], all_frames=True, stream=True), offline[:9], tolerance)
 
 
+def test_without_float32_rounding_a_path_without_a_scale_agrees_absolutely(facade):
+    facade.model.double().config.is_metric = False
+    same_path(pushed(facade.stream(), FRAMES), facade.poses(FRAMES, all_frames=True))
+
+
 def test_a_question_gets_the_offline_answer_and_leaves_no_trace(facade, monkeypatch):
     stream = facade.stream(fit="stretch")
     poses = [stream.push(FRAMES[:3])]
