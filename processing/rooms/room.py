@@ -46,7 +46,7 @@ class Room(FrameSource):
         self.key = SPLITS.index(split), seed
         self.name, self.size_hw, self.fps = f"{split} room {seed}", size_hw, fps
         rng = np.random.default_rng(self.key)
-        self._walk = hand_held_walk(round(seconds / STEP), rng)
+        self._walk = self._plan_walk(round(seconds / STEP), rng)
         self.world_from_camera = self._walk[:: RATES[-1] // fps]
         self.timestamps = np.arange(len(self.world_from_camera)) / fps
         self.half_view = np.tan(np.radians(rng.triangular(38, 47, 64)) / 2)  # across the shorter side
@@ -64,6 +64,9 @@ class Room(FrameSource):
         self.exposure = np.exp(
             rng.uniform(0, 0.2) * np.sin(self.timestamps / STEP * rng.uniform(0.2, 1.5) + rng.uniform(0, 7))
         )
+
+    def _plan_walk(self, steps: int, rng: np.random.Generator) -> np.ndarray:
+        return hand_held_walk(steps, rng)
 
     def _clearance(self, points_xz: np.ndarray) -> np.ndarray:
         return np.linalg.norm(points_xz[:, None] - self.path, axis=-1).min(1)

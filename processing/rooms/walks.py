@@ -41,3 +41,19 @@ def hand_held_walk(count: int, rng: np.random.Generator) -> np.ndarray:
     track[:, 3:] += rng.uniform(0, 0.003) * np.sin(times[:, None] * rng.uniform(4, 12, 3) + rng.uniform(0, 7, 3))
     rotations = Rotation.from_euler("YXZ", track[:, 3:]).as_matrix()
     return homogeneous(np.concatenate([rotations, track[:, :3, None]], -1))
+
+
+def round_trip(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Like `hand_held_walk`, but once round an ellipse, looking roughly ahead, and back to the first pose."""
+    angle = np.linspace(0, 2 * np.pi, count * SUBSTEPS + 1)
+
+    def sway(size: float) -> np.ndarray:
+        cycles = rng.integers(2, max(count // 3, 3), 3)  # whole numbers, so that the end meets the start
+        return size * np.sin(angle[:, None] * cycles) @ rng.uniform(-1, 1, 3)
+
+    half_width, half_length = count * rng.uniform(0.015, 0.03, 2)
+    positions = np.column_stack([half_width * (1 - np.cos(angle)), sway(0.03), half_length * np.sin(angle)])
+    yaw = angle + rng.uniform(-0.5, 0.5) + sway(0.08)
+    pitch = rng.uniform(-0.3, 0) + sway(0.04)
+    rotations = Rotation.from_euler("YXZ", np.column_stack([yaw, pitch, sway(0.02)])).as_matrix()
+    return homogeneous(np.concatenate([rotations, positions[..., None]], -1))

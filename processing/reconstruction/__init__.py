@@ -1,0 +1,1 @@
+"""Camera poses, points and the lens, measured from a video's pixels."""

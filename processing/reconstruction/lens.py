@@ -1,0 +1,104 @@
+"""The camera that a shot was filmed with: one pinhole, OpenCV's distortion, and a rolling shutter."""
+
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+
+from ..matrices import pinhole
+
+USUAL_FOCAL = 0.8  # over the longer side: a view of 64 degrees
+_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 30, 1e-3)
+
+# What an adjustment can change, by its place in a step: the focal length's logarithm, the principal point over the
+# longer side, two radial terms, and the shutter's readout time across and down the picture.
+FOCAL, CENTRE, RADIAL, READOUT = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7)
+NUM_PARAMETERS = 7
+
+
+@dataclass(frozen=True)
+class Lens:
+    """
+    Args:
+        focal_xy, centre_xy: In pixels. The first pixel's centre is (0, 0), as in OpenCV.
+        distortion: OpenCV's k1, k2, p1, p2 and k3.
+        readout_xy: The time, in frames, that a rolling shutter takes to cross the picture in each direction.
+    """
+
+    size_hw: tuple[int, int]
+    focal_xy: np.ndarray
+    centre_xy: np.ndarray
+    distortion: np.ndarray = field(default_factory=lambda: np.zeros(5))
+    readout_xy: np.ndarray = field(default_factory=lambda: np.zeros(2))
+
+    @classmethod
+    def usual(cls, size_hw: tuple[int, int]) -> "Lens":
+        return cls(size_hw, np.full(2, USUAL_FOCAL * max(size_hw)), (np.array(size_hw[::-1]) - 1) / 2)
+
+    @property
+    def focal(self) -> float:
+        return float(self.focal_xy.mean())
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return pinhole(*self.focal_xy, *self.centre_xy)
+
+    def intrinsics(self, size_hw: tuple[int, int]) -> np.ndarray:
+        """For frames of another size, with the first pixel's centre at (0.5, 0.5), as trajectories have it."""
+        scale_xy = np.divide(size_hw, self.size_hw)[::-1]
+        return pinhole(*self.focal_xy * scale_xy, *(self.centre_xy + 0.5) * scale_xy)
+
+    def with_intrinsics(self, intrinsics: np.ndarray, size_hw: tuple[int, int]) -> "Lens":
+        """The inverse of `intrinsics`."""
+        scale_xy = np.divide(self.size_hw, size_hw)[::-1]
+        return replace(self, focal_xy=intrinsics.diagonal()[:2] * scale_xy, centre_xy=intrinsics[:2, 2] * scale_xy - 0.5)
+
+    def rays(self, xy: np.ndarray) -> np.ndarray:
+        """The direction of each pixel in the camera's axes, `(pixels, 3)`, with z = 1."""
+        if not len(xy):
+            return np.zeros((0, 3))
+        flat = cv2.undistortPoints(xy.astype(float)[:, None], self.matrix, self.distortion, criteria=_STOP)[:, 0]
+        return np.column_stack([flat, np.ones(len(flat))])
+
+    def parameters(self) -> np.ndarray:
+        """The second radial term is counted from the square of the first, which is about where real lenses have it.
+
+        With that k2 the distortion never folds back on itself, however strong it is.
+        """
+        k1, k2 = self.distortion[:2]
+        return np.array([np.log(self.focal), *self.centre_xy / max(self.size_hw), k1, k2 - k1**2, *self.readout_xy])
+
+    def moved(self, step: np.ndarray) -> "Lens":
+        k1, k2_offset = (self.parameters() + step)[RADIAL]
+        return Lens(
+            self.size_hw,
+            self.focal_xy * np.exp(step[FOCAL]),
+            self.centre_xy + step[CENTRE] * max(self.size_hw),
+            np.array([k1, k2_offset + k1**2, *self.distortion[2:]]),
+            self.readout_xy + step[READOUT],
+        )
+
+
+@dataclass(frozen=True)
+class LensPrior:
+    """What is believed before any pixel is seen. A parameter whose `sigmas` entry is 0 is known, and stays."""
+
+    lens: Lens
+    sigmas: np.ndarray
+
+    @classmethod
+    def of(cls, lens: Lens, has_intrinsics: bool = False, has_distortion: bool = False) -> "LensPrior":
+        # Errors along a track are not independent, so the pixels claim more than they know. These are about a tenth
+        # of the true spread among cameras, to make up for that.
+        sigmas = np.array([0.05, 0.001, 0.001, 0.02, 0.005, 0.02, 0.02])
+        if has_intrinsics:
+            sigmas[FOCAL] = sigmas[CENTRE] = 0
+        if has_distortion:
+            sigmas[RADIAL] = 0
+        return cls(lens, sigmas)
+
+    def holding(self, *groups: slice) -> "LensPrior":
+        sigmas = self.sigmas.copy()
+        for group in groups:
+            sigmas[group] = 0
+        return replace(self, sigmas=sigmas)

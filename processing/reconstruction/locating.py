@@ -1,0 +1,72 @@
+"""The poses of cameras, from points that are already known."""
+
+from collections.abc import Sequence
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from .adjustment import moved_poses
+from .lens import Lens
+from .projection import POINT, POSE, Observations, Points, errors, linearize
+
+MAX_ERROR = 3.0  # pixels, for an inlier
+NEAR = (4.0, 2.0, 1.0, 1.0)
+FAR = (60.0, 30.0, 15.0, 8.0, *NEAR)
+
+
+def locate(
+    world_from_camera: np.ndarray,
+    points: Points,
+    lens: Lens,
+    seen: Observations,
+    weights: np.ndarray,
+    outlier_errors: Sequence[float],
+    turns_only: bool = False,
+) -> np.ndarray:
+    """Improve each camera on its own, by Gauss-Newton under a Cauchy loss.
+
+    Args:
+        seen: Sorted by camera.
+        weights: One for each observation.
+        outlier_errors: The loss's scale in pixels, for each step. Lowering it slowly avoids local minima.
+    """
+    starts = np.searchsorted(seen.cameras, np.arange(len(world_from_camera) + 1))
+    size = 3 if turns_only else POINT - POSE
+    steps = np.zeros((len(world_from_camera), 6))
+    for scale in outlier_errors:
+        found, jacobians = linearize(world_from_camera, points, lens, seen)
+        robust = weights / (1 + (found**2).sum(1) / scale**2)
+        rows = np.concatenate([jacobians[:, :, POSE : POSE + size], found[:, :, None]], 2) * np.sqrt(robust)[:, None, None]
+        parts = [part.reshape(-1, size + 1) for part in np.split(rows, starts[1:-1])]
+        normal = np.array([part.T @ part for part in parts])
+        hessians = normal[:, :size, :size] * (1 + 1e-6 * np.eye(size)) + 1e-9 * np.eye(size)
+        steps[:, :size] = -np.linalg.solve(hessians, normal[:, :size, size:])[:, :, 0]
+        world_from_camera = moved_poses(world_from_camera, steps)
+    return world_from_camera
+
+
+def locate_one(
+    start: np.ndarray, points: Points, lens: Lens, seen: Observations, weights: np.ndarray, outlier_errors: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """`locate` for one camera that sees each of `points` in turn. Returns its pose and their errors in pixels."""
+    alone = replace(seen, cameras=np.zeros(len(seen), int), points=np.arange(len(seen)))
+    pose = locate(start[None], points, lens, alone, weights, outlier_errors)
+    return pose[0], np.linalg.norm(errors(pose, points, lens, alone), axis=1)
+
+
+def locate_by_ransac(points: Points, lens: Lens, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
+    """The pose of one camera that sees each of `points` in turn, without a guess, and which of them agree with it."""
+    # OpenCV needs finite points of moderate size, so they are put in a host's axes and the furthest are drawn in.
+    origin, inverse_depths = points.world_from_host[points.hosts[0]], points.coordinates[:, 2]
+    unit = float(inverse_depths.mean()) or 1.0
+    positions = points.in_camera(origin) / (inverse_depths / unit).clip(1e-3)[:, None]
+    is_found, turn, step, _ = cv2.solvePnPRansac(
+        positions, lens.rays(seen.xy)[:, :2].copy(), np.eye(3), np.zeros(4), reprojectionError=MAX_ERROR / lens.focal, flags=cv2.SOLVEPNP_AP3P
+    )
+    if not (is_found and np.isfinite([turn, step]).all()):
+        return origin, np.zeros(len(seen), bool)
+    camera_from_origin = np.block([[cv2.Rodrigues(turn)[0], step / unit], [np.zeros(3), 1]])
+    pose, found = locate_one(origin @ np.linalg.inv(camera_from_origin), points, lens, seen, np.ones(len(seen)), NEAR)
+    return pose, found < MAX_ERROR

@@ -1,0 +1,135 @@
+"""A shot's map: its keyframes, a point for each track, and where each point was seen."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from .adjustment import TRACK_NOISE, Adjustment, Bundle
+from .lens import Lens, LensPrior
+from .locating import locate_by_ransac
+from .projection import Observations, Points
+from .tracking import TrackedFrame
+
+MIN_SHARED = 12  # tracks that tie a keyframe to the one before
+MAX_NOISE = 1.0  # pixels; a track with more is not on a still point
+
+
+class Map:
+    """Keyframes are numbered from 0. A point has its track's number, and the track's first keyframe is its host.
+
+    Attributes:
+        seen: Sorted by keyframe.
+        noise: Each point's usual error, in pixels.
+        usual_inverse_depths: Of what each keyframe sees. It is the local unit of length.
+        starts_piece: Which keyframes no tracks tie to the one before.
+    """
+
+    def __init__(self, keyframes: list[TrackedFrame], lens: Lens) -> None:
+        self.lens = lens
+        self.pictures = [frame.picture for frame in keyframes if frame.picture is not None]
+        self.corners = [frame.xy for frame in keyframes]
+        self.world_from_camera = np.tile(np.eye(4), (len(keyframes), 1, 1))
+        self.usual_inverse_depths = np.ones(len(keyframes))
+        self.starts_piece = np.zeros(len(keyframes), bool)
+        seen = observations_of(keyframes)
+        ids, first_rows, counts = np.unique(seen.points, return_index=True, return_counts=True)
+        self.hosts = np.zeros(ids[-1] + 1, np.int64)
+        self.hosts[ids] = seen.cameras[first_rows]
+        self.coordinates = np.zeros((len(self.hosts), 3))
+        self.noise = np.full(len(self.hosts), np.inf)
+        self.noise[ids[counts > 1]] = TRACK_NOISE
+        self.seen = seen[np.isfinite(self.noise[seen.points])]  # a point that is seen once says nothing
+
+    def __len__(self) -> int:
+        return len(self.world_from_camera)
+
+    def points(self, ids: np.ndarray | slice = slice(None)) -> Points:
+        return Points(self.coordinates[ids], self.hosts[ids], self.world_from_camera)
+
+    def seen_by(self, first: int, last: int | None = None) -> Observations:
+        """Of one keyframe, or of those from `first` to `last`."""
+        start, stop = np.searchsorted(self.seen.cameras, [first, (first if last is None else last) + 1])
+        return self.seen[start:stop]
+
+    def sound(self, seen: Observations) -> Observations:
+        return seen[self.noise[seen.points] < MAX_NOISE]
+
+    def inverse_depths(self, ids: np.ndarray, keyframe: int) -> np.ndarray:
+        points = self.points(ids)
+        return points.coordinates[:, 2] / points.in_camera(self.world_from_camera[keyframe])[:, 2].clip(1e-3)
+
+    def add(self, more: list[Observations]) -> None:
+        seen = Observations.concatenate([self.seen, *more])
+        _, rows = np.unique(seen.cameras * len(self.hosts) + seen.points, return_index=True)
+        self.seen = seen[rows]
+
+    def break_before(self, keyframe: int) -> None:
+        """Start a piece there. The few tracks that cross into it are not believed."""
+        self.starts_piece[keyframe] = True
+        crossing = self.seen_by(keyframe).points
+        if len(crossing := crossing[self.hosts[crossing] < keyframe]):
+            self.seen = self.seen[(self.seen.cameras < keyframe) | ~np.isin(self.seen.points, crossing)]
+
+    def move(self, world_from_camera: np.ndarray, growth: np.ndarray) -> None:
+        """New poses, and the factor by which lengths grow around each keyframe. Points go with their hosts."""
+        self.world_from_camera = world_from_camera
+        self.coordinates[:, 2] /= growth[self.hosts]
+        self.usual_inverse_depths /= growth
+
+    def groups(self) -> np.ndarray:
+        """A number for each keyframe, the same for those that shared points tie into one world."""
+        pieces = self.starts_piece.cumsum() - 1
+        ties = pieces[self.seen.cameras], pieces[self.hosts[self.seen.points]]
+        graph = coo_array((np.ones(len(self.seen), bool), ties), shape=(pieces[-1] + 1,) * 2)
+        return connected_components(graph, directed=False)[1][pieces]
+
+    def oldest_neighbour(self, keyframe: int) -> int:
+        """The first keyframe that shares a fair number of tracks with this one."""
+        hosts = np.sort(self.hosts[self.seen_by(keyframe).points])
+        return int(hosts[MIN_SHARED]) if len(hosts) > MIN_SHARED else keyframe
+
+    def locate_robustly(self, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
+        """The pose that most of one camera's observations agree on, and which of them do."""
+        return locate_by_ransac(self.points(seen.points), self.lens, seen)
+
+    def bundle(self, seen: Observations) -> tuple[Bundle, np.ndarray]:
+        """The problem that these observations pose, and the ids of its points."""
+        seen = seen[np.argsort(seen.points, kind="stable")]
+        is_new = np.diff(seen.points, prepend=-1) > 0
+        ids = seen.points[is_new]
+        poses = self.world_from_camera.copy()
+        points = replace(self.points(ids), world_from_host=poses)
+        return Bundle(poses, points, self.lens, replace(seen, points=is_new.cumsum() - 1)), ids
+
+    def adjustment(
+        self, free: range, seen: Observations, lens_prior: LensPrior | None = None, turns_only: bool = False
+    ) -> tuple[Adjustment, np.ndarray]:
+        """Of the `free` keyframes and their points, against those points' observations among `seen`."""
+        is_wanted = np.zeros(len(self.hosts), bool)
+        is_wanted[self.seen_by(free[0], free[-1]).points] = True
+        seen = seen[is_wanted[seen.points]]
+        bundle, ids = self.bundle(seen[np.bincount(seen.points)[seen.points] > 1])
+        is_free = np.zeros(len(self), bool)
+        is_free[free.start : free.stop] = True
+        usual = self.usual_inverse_depths[bundle.points.hosts]
+        return Adjustment(bundle, is_free, usual, lens_prior, turns_only), ids
+
+    def accept(self, bundle: Bundle, ids: np.ndarray) -> None:
+        self.world_from_camera, self.lens = bundle.world_from_camera, bundle.lens
+        self.coordinates[ids], self.noise[ids] = bundle.points.coordinates, bundle.fit.noise
+
+    def relative(self, first: int, second: int) -> np.ndarray:
+        """`first_from_second`."""
+        return np.linalg.inv(self.world_from_camera[first]) @ self.world_from_camera[second]
+
+
+def observations_of(frames: list[TrackedFrame]) -> Observations:
+    return Observations(
+        np.repeat(np.arange(len(frames)), [len(frame.track_ids) for frame in frames]),
+        np.concatenate([frame.track_ids for frame in frames], dtype=np.int64),
+        np.concatenate([frame.xy for frame in frames]),
+        np.concatenate([frame.velocity for frame in frames], dtype=np.float32),
+        np.concatenate([frame.edges for frame in frames], dtype=np.float32),
+    )

@@ -1,0 +1,79 @@
+"""A frame as the tracker sees it: small and grey, with its corners."""
+
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+MAX_PIXELS = 310_000  # larger frames are shrunk to this area
+NUM_CELLS = 700  # each holds one corner at most, so that a richly patterned object cannot outvote the background
+BORDER = 8
+BLOCK = 5
+# Root mean square gradients across a corner's weaker direction, in grey levels a pixel.
+CLEAR_CORNER, FAINT_CORNER = 1.0, 0.35
+ENOUGH_CORNERS = 250  # faint ones make up this number
+
+
+def working_size(size_hw: tuple[int, int]) -> tuple[int, int]:
+    share = min(1.0, np.sqrt(MAX_PIXELS / (size_hw[0] * size_hw[1])))
+    return max(round(size_hw[0] * share), 2), max(round(size_hw[1] * share), 2)
+
+
+class Picture:
+    """Positions in it are OpenCV's: the first pixel's centre is (0, 0)."""
+
+    def __init__(self, grey: np.ndarray) -> None:
+        self.grey = grey
+
+    @classmethod
+    def from_frame(cls, frame: np.ndarray, size_hw: tuple[int, int]) -> "Picture":
+        grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+        return cls(cv2.resize(grey, size_hw[::-1], interpolation=cv2.INTER_AREA))
+
+    @classmethod
+    def unpack(cls, packed: np.ndarray) -> "Picture":
+        return cls(np.asarray(cv2.imdecode(packed, cv2.IMREAD_GRAYSCALE)))
+
+    def pack(self) -> np.ndarray:
+        """A tenth of the size, so that a long video's keyframes fit in memory."""
+        return cv2.imencode(".jpg", self.grey, [cv2.IMWRITE_JPEG_QUALITY, 92])[1]
+
+    @cached_property
+    def smooth(self) -> np.ndarray:
+        """For aligning patches."""
+        return cv2.GaussianBlur(self.grey.astype(np.float32), (5, 5), 0.8)
+
+    @cached_property
+    def equalised(self) -> np.ndarray:
+        """For optical flow, which assumes that brightness stays the same."""
+        return cv2.createCLAHE(3.0, (6, 6)).apply(self.grey)
+
+    def contains(self, xy: np.ndarray) -> np.ndarray:
+        height, width = self.grey.shape
+        return ((xy >= BORDER - 3) & (xy < [width - BORDER + 2, height - BORDER + 2])).all(1)
+
+    def corners(self, taken_xy: np.ndarray) -> np.ndarray:
+        """The best corner of each free cell of a grid, `(corners, 2)`."""
+        height, width = self.grey.shape
+        cell = max(round(np.sqrt(height * width / NUM_CELLS)), 8)
+        rows, columns = (height - 2 * BORDER) // cell, (width - 2 * BORDER) // cell
+        if min(rows, columns) < 1:
+            return np.zeros((0, 2), np.float32)
+        strength = cv2.cornerMinEigenVal(self.smooth, BLOCK) / 4  # OpenCV's gradients are twice the true ones
+        strength[strength < cv2.dilate(strength, np.ones((5, 5), np.uint8))] = 0
+        for x, y in taken_xy.round().astype(int).tolist():
+            cv2.circle(strength, (x, y), round(0.6 * cell), 0, -1)
+
+        top, left = (height - rows * cell) // 2, (width - columns * cell) // 2
+        cells = strength[top : top + rows * cell, left : left + columns * cell].reshape(rows, cell, columns, cell)
+        cells = cells.transpose(0, 2, 1, 3).reshape(rows, columns, -1)
+        best, place = cells.max(2), cells.argmax(2)
+        taken_columns, taken_rows = ((taken_xy - [left, top]) // cell).astype(int).T
+        best[taken_rows.clip(0, rows - 1), taken_columns.clip(0, columns - 1)] = 0
+        row, column = np.indices(best.shape)
+        xy = np.stack([left + column * cell + place % cell, top + row * cell + place // cell], -1).reshape(-1, 2)
+
+        gradient = np.sqrt(best.ravel().clip(0))
+        wanted = max(np.sum(gradient > CLEAR_CORNER), ENOUGH_CORNERS - len(taken_xy))
+        chosen = np.argsort(-gradient, kind="stable")[: min(wanted, max(NUM_CELLS - len(taken_xy), 0))]
+        return xy[chosen[gradient[chosen] > FAINT_CORNER]].astype(np.float32)

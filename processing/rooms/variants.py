@@ -1,0 +1,48 @@
+"""Rooms with what makes a camera hard to track: a long way round, and things that move."""
+
+import numpy as np
+
+from .room import Room
+from .walks import round_trip
+
+NUM_MOVERS = 3
+
+
+class RoundTrip(Room):
+    """The walk returns to its start."""
+
+    def _plan_walk(self, steps: int, rng: np.random.Generator) -> np.ndarray:
+        return round_trip(steps, rng)
+
+
+class BusyRoom(Room):
+    """Three boxes of a person's size drift about in front of the camera, and hide about a third of the picture."""
+
+    def cast(self, index: int, size_hw: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        return self._frozen_at(index).cast(index, size_hw)
+
+    def render(self, index: int) -> np.ndarray:
+        return self._frozen_at(index).render(index)
+
+    def moving_share(self, index: int) -> float:
+        return float(np.mean(self.cast(index, self.size_hw)[1] >= len(self.boxes)))
+
+    def _frozen_at(self, index: int) -> Room:
+        """A still room with the movers where they are in this frame. It is a copy, as threads render at once."""
+        rng = np.random.default_rng([*self.key, NUM_MOVERS])
+        rates, phases = rng.uniform(0.5, 1.5, (3, NUM_MOVERS)), rng.uniform(0, 2 * np.pi, (3, NUM_MOVERS))
+        across, away, turn = np.sin(rates * self.timestamps[index] + phases)
+        half_view = self.size_hw[1] / 2 / self.focal(self.size_hw)
+        distance = 1.0 + 0.15 * away
+        sideways = (np.linspace(-0.55, 0.55, NUM_MOVERS) + 0.3 * across) * half_view * distance
+        in_camera = np.column_stack([sideways, np.full(NUM_MOVERS, 0.1), distance, np.ones(NUM_MOVERS)])
+        centres = in_camera @ self.world_from_camera[index, :3].T
+        half_sizes = np.tile(half_view * np.array([0.1, 0.6, 0.1]), (NUM_MOVERS, 1))
+
+        frozen = Room.__new__(Room)
+        vars(frozen).update(vars(self))
+        frozen.boxes = np.vstack([self.boxes, np.column_stack([centres, half_sizes, turn])]).astype(np.float32)
+        materials = self.materials[-NUM_MOVERS:].copy()
+        materials[:, :, 1], materials[:, :, 6:] = 200, [1.5, 0, 0] * 3  # a fine, bold pattern, which trackers favour
+        frozen.materials = np.vstack([self.materials, materials])
+        return frozen
