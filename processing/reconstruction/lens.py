@@ -60,6 +60,10 @@ class Lens:
         flat = cv2.undistortPoints(xy.astype(float)[:, None], self.matrix, self.distortion, criteria=_STOP)[:, 0]
         return np.column_stack([flat, np.ones(len(flat))])
 
+    def delays(self, xy: np.ndarray) -> np.ndarray:
+        """How long after the frame's time each pixel was exposed, in frames."""
+        return (xy / self.size_hw[::-1] - 0.5) @ self.readout_xy
+
     def parameters(self) -> np.ndarray:
         """The second radial term is counted from the square of the first, which is about where real lenses have it.
 

@@ -15,7 +15,7 @@ from .matching import Features, describe, detect, match
 from .pictures import Picture
 from .pose_graph import Edge, solve_pose_graph
 from .projection import Observations
-from .revisits import best_points, find_again, in_parallel
+from .revisits import Revisits, in_parallel
 
 STRIDE = 2  # neighbouring keyframes look alike, so only some are described
 NUM_WORDS = 32
@@ -48,7 +48,7 @@ def close_loops(map: Map) -> None:
 
 
 def _find_loops(map: Map) -> list[Loop]:
-    pieces = map.starts_piece.cumsum()
+    pieces, revisits = map.starts_piece.cumsum(), Revisits(map)
     is_end = map.starts_piece | np.append(map.starts_piece[1:], True)
     keyframes = np.flatnonzero(is_end | (np.arange(len(map)) % STRIDE == 0))
 
@@ -63,7 +63,7 @@ def _find_loops(map: Map) -> list[Loop]:
         likeness = summaries[: row] @ summaries[row]
         likeness[(keyframes[:row] >= map.oldest_neighbour(new) - STRIDE) & (pieces[keyframes[:row]] == pieces[new])] = -1
         for old in _best(keyframes, likeness):
-            if loop := _verify(map, old, new, features[old], features[new]):
+            if loop := _verify(revisits, old, new, features[old], features[new]):
                 return [loop]
         return []
 
@@ -76,7 +76,7 @@ def _find_loops(map: Map) -> list[Loop]:
         own = detect(Picture.unpack(map.pictures[end]))
         for other in others:
             theirs = detect(Picture.unpack(map.pictures[other]))
-            if loop := _verify(map, other, end, theirs, own) or _verify(map, end, other, own, theirs):
+            if loop := _verify(revisits, other, end, theirs, own) or _verify(revisits, end, other, own, theirs):
                 return [loop]
         return []
 
@@ -113,22 +113,19 @@ def _members(descriptors: np.ndarray, words: np.ndarray) -> np.ndarray:
     return np.eye(NUM_WORDS, dtype=np.float32)[(descriptors @ words.T - (words**2).sum(1) / 2).argmax(1)]
 
 
-def _verify(map: Map, old: int, new: int, old_features: Features, new_features: Features) -> Loop | None:
+def _verify(revisits: Revisits, old: int, new: int, old_features: Features, new_features: Features) -> Loop | None:
     """A loop holds if one pose explains where the new keyframe shows many of the old one's points."""
-    matches, seen = match(old_features, new_features), best_points(map, old)
-    if not len(matches) or len(seen) < MIN_INLIERS:
+    map, matches = revisits.map, match(old_features, new_features)
+    if not len(matches) or len(revisits.points[old]) < MIN_INLIERS:
         return None
-    guess = Guess.from_matches(seen.xy, old_features.xy[matches[:, 0]], new_features.xy[matches[:, 1]])
-    if guess is None or len(found := find_again(map, seen, new, guess)) < MIN_INLIERS:
+    guess = Guess.from_matches(revisits.points[old].xy, old_features.xy[matches[:, 0]], new_features.xy[matches[:, 1]])
+    sighting = guess and revisits.search(old, new, guess)
+    if not sighting or sighting.num_corners < MIN_INLIERS or sighting.share < MIN_INLIER_SHARE:
         return None
-    pose, is_inlier = map.locate_robustly(found)
-    in_view = ((guess.xy > 0) & (guess.xy < map.lens.size_hw[::-1])).all(1).sum()
-    if is_inlier.sum() < max(MIN_INLIERS, MIN_INLIER_SHARE * in_view):
-        return None
-    found = found[is_inlier]
-    scale = _scale(map, found, pose)
-    relative = np.linalg.inv(map.world_from_camera[old]) @ pose
-    return Loop(Edge(old, new, relative, scale or 1.0, weight=0.3, scale_weight=0.1 if scale else GAP_WEIGHT), found)
+    scale = _scale(map, sighting.seen, sighting.world_from_camera)
+    relative = np.linalg.inv(map.world_from_camera[old]) @ sighting.world_from_camera
+    edge = Edge(old, new, relative, scale or 1.0, weight=0.3, scale_weight=0.1 if scale else GAP_WEIGHT)
+    return Loop(edge, sighting.seen)
 
 
 def _scale(map: Map, found: Observations, pose: np.ndarray) -> float | None:

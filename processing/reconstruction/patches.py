@@ -14,7 +14,7 @@ RADIUS = 7
 SIDE = 2 * RADIUS + 1
 MAX_STEPS = 8
 CONVERGED = 0.03  # pixels
-CORNER_RATIO, POWER = 0.4, 1.0
+CORNER_RATIO, POWER = 0.4, 1.5
 WARP_DAMPING = 0.03  # a corner looks the same at any size, so the warp needs a reason to stay as it was
 
 _OFFSETS_Y, _OFFSETS_X = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1].reshape(2, -1).astype(np.float32)
@@ -73,6 +73,11 @@ class Templates:
         buffers = np.empty((SIDE, SIDE), np.float32), np.empty(6, np.float32)
         _align(self.pixels, self.solvers, image, xy, warps, correlations, *buffers)
         return xy, warps, correlations
+
+
+def is_corner(edges: np.ndarray) -> np.ndarray:
+    """For the result of `Templates.edges`: whether an error along the patch's weak direction counts at least a third."""
+    return (edges**2).sum(1) < 2 / 3
 
 
 @compiled

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TypeVar
 
 import cv2
@@ -9,21 +11,24 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .flow import Flow, Guess
+from .locating import NEAR, locate_one
 from .mapping import Map
-from .matching import MIN_MATCHES
-from .patches import Templates
-from .pictures import Picture
-from .projection import Observations, errors, project
+from .patches import Templates, is_corner
+from .pictures import BORDER, Picture
+from .projection import Observations, project
 
 T, R = TypeVar("T"), TypeVar("R")
 
-MAX_POINTS = 150  # looked for in each pair of keyframes
-MIN_CORRELATION = 0.85
+MAX_POINTS = 200  # looked for in each pair of keyframes
+MIN_CORRELATION = 0.75
+MAX_SHIFT = 3.0  # pixels between where a point is expected and where its patch is found
 NUM_NEIGHBOURS = 40  # keyframes that look at the nearest places, among which partners are chosen
-MIN_OVERLAP = 0.35  # the share of an old keyframe's points that must be in view
-MAX_FOLLOWED = 0.25  # if more of those are still being tracked, the pair has little to add
-MAX_VIEW_CHANGE = 0.5  # the distance between the cameras, over that to the points
-MAX_SURPRISE = 0.04  # the median distance of points from where the map expects them, over the picture's longer side
+NUM_PARTNERS = 3
+MIN_NEW = 30  # points that a partner must have in view, and that the keyframe does not see yet
+MAX_VIEW_CHANGE = 0.7  # the distance between the cameras, over that to the points
+MIN_SEEDS = 8  # points found by optical flow, from which the rest are predicted
+MAX_DRIFT = 0.04  # how far points may be from where the map expects them, over the longer side
+GOOD_SHARE, MIN_SHARE = 0.5, 0.2  # of the points in view that are found
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -31,65 +36,118 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(function, items))
 
 
-def best_points(map: Map, keyframe: int) -> Observations:
-    """Sound ones, and corners before edges."""
-    seen = map.sound(map.seen_by(keyframe))
-    return seen[np.sort(np.argsort((seen.edges**2).sum(1) + map.noise[seen.points], kind="stable")[:MAX_POINTS])]
+@dataclass(frozen=True)
+class Sighting:
+    """An old keyframe's points in a new one, and the pose that they give the new one."""
+
+    seen: Observations
+    world_from_camera: np.ndarray
+    share: float  # of the corners in view that were found
+
+    @property
+    def num_corners(self) -> int:
+        return int(is_corner(self.seen.edges).sum())
 
 
-def find_again(map: Map, seen: Observations, keyframe: int, guess: Guess) -> Observations:
-    """Those of another keyframe's observations that this one shows too."""
-    old, new = Picture.unpack(map.pictures[seen.cameras[0]]), Picture.unpack(map.pictures[keyframe])
-    flow, templates = Flow(old, new, seen.xy, guess), Templates.cut(old.smooth, seen.xy)
-    xy, warps, correlations = templates.align(new.smooth, flow.xy, np.broadcast_to(flow.warps, (len(seen), 2, 2)))
-    is_found = flow.is_found & (correlations > MIN_CORRELATION) & (np.linalg.norm(xy - flow.xy, axis=1) < 2)
-    own = map.seen_by(keyframe)
-    velocity = own.velocity[KDTree(own.xy).query(np.nan_to_num(xy))[1]] if len(own) else np.zeros_like(xy)
-    return Observations(np.full(len(seen), keyframe), seen.points, xy, velocity, templates.edges(warps))[is_found]
+class Revisits:
+    def __init__(self, map: Map) -> None:
+        self.map = map
+        self.points = [self._best_points(keyframe) for keyframe in range(len(map))]
+        self.picture = lru_cache(32)(lambda keyframe: Picture.unpack(map.pictures[keyframe]))
+        self._templates = lru_cache(32)(lambda keyframe: Templates.cut(self.picture(keyframe).smooth, self.points[keyframe].xy))
 
+    def _best_points(self, keyframe: int) -> Observations:
+        """Sound ones, and corners before edges."""
+        seen = self.map.sound(self.map.seen_by(keyframe))
+        badness = (seen.edges**2).sum(1) + self.map.noise[seen.points]
+        return seen[np.sort(np.argsort(badness, kind="stable")[:MAX_POINTS])]
 
-def nearby_revisits(map: Map) -> list[Observations]:
-    """New observations, for keyframes that the map already puts in front of older keyframes' points."""
-    points = [best_points(map, keyframe) for keyframe in range(len(map))]
-    poses, groups = map.world_from_camera, map.groups()
-    targets = poses[:, :3, 3] + poses[:, :3, 2] / map.usual_inverse_depths[:, None]
-    _, neighbours = KDTree(targets).query(targets, range(1, min(NUM_NEIGHBOURS, len(map)) + 1))
+    def nearby(self) -> list[Observations]:
+        """New observations, for keyframes that the map already puts in front of older keyframes' points."""
+        map, poses, groups = self.map, self.map.world_from_camera, self.map.groups()
+        targets = poses[:, :3, 3] + poses[:, :3, 2] / map.usual_inverse_depths[:, None]
+        _, neighbours = KDTree(targets).query(targets, range(1, min(NUM_NEIGHBOURS, len(map)) + 1))
 
-    def revisit(keyframe: int) -> list[Observations]:
-        near = neighbours[keyframe]
-        candidates = [old for old in near[groups[near] == groups[keyframe]] if abs(old - keyframe) > 1]
-        views = {old: _in_view(map, points[old], keyframe) for old in candidates if len(points[old])}
-        partners = sorted(old for old, view in views.items() if view and old < keyframe)
-        # The oldest undoes the most drift, and the one that shares most is the likeliest to be found.
-        chosen = {partners[0], max(partners, key=lambda old: len(views[old][0]))} if partners else set()
-        return [_confirmed(map, find_again(map, views[old][0], keyframe, views[old][1])) for old in sorted(chosen)]
+        def revisit(new: int) -> list[Observations]:
+            near = neighbours[new]
+            baselines = np.linalg.norm(poses[near, :3, 3] - poses[new, :3, 3], axis=1) * map.usual_inverse_depths[near]
+            near = near[(near < new - 1) & (groups[near] == groups[new]) & (baselines < MAX_VIEW_CHANGE)]
+            sightings = [self._sight_nearby(old, new) for old in self._partners(np.sort(near), new)]
+            return [one.seen for one in sightings if one.share > MIN_SHARE and one.num_corners >= MIN_SEEDS]
 
-    return [found for each in in_parallel(revisit, range(len(map))) for found in each]
+        return [found for each in in_parallel(revisit, range(len(map))) for found in each]
 
+    def _partners(self, candidates: np.ndarray, new: int) -> list[int]:
+        """Of the keyframes with points to offer, a few from the oldest to the latest, each the best of its time."""
+        if not len(candidates):
+            return []
+        offered = Observations.concatenate([self.points[old] for old in candidates])
+        xy = project(self.map.world_from_camera[new], self.map.points(offered.points), self.map.lens)
+        is_useful = self._is_inside(xy) & is_corner(offered.edges) & ~np.isin(offered.points, self.map.seen_by(new).points)
+        partners, counts = np.unique(offered.cameras[is_useful], return_counts=True)
+        rows = np.flatnonzero(counts >= max(MIN_NEW, counts.max(initial=0) / 3))
+        return [int(partners[part[counts[part].argmax()]]) for part in np.array_split(rows, NUM_PARTNERS) if len(part)]
 
-def _in_view(map: Map, seen: Observations, keyframe: int) -> tuple[Observations, Guess] | None:
-    old = seen.cameras[0]
-    baseline = np.linalg.norm(map.world_from_camera[old, :3, 3] - map.world_from_camera[keyframe, :3, 3])
-    if baseline * map.usual_inverse_depths[old] > MAX_VIEW_CHANGE:
-        return None
-    xy = project(map.world_from_camera[keyframe], map.points(seen.points), map.lens)
-    is_inside = ((xy > 0) & (xy < map.lens.size_hw[::-1])).all(1)
-    is_followed = np.isin(seen.points, map.seen_by(keyframe).points, assume_unique=True)
-    if is_inside.mean() < MIN_OVERLAP or is_followed.sum() > MAX_FOLLOWED * is_inside.sum():
-        return None
-    is_wanted = is_inside & ~is_followed
-    if is_wanted.sum() < MIN_MATCHES:
-        return None
-    homography, _ = cv2.findHomography(seen.xy[is_wanted], xy[is_wanted])
-    return None if homography is None else (seen[is_wanted], Guess(xy[is_wanted].astype(np.float32), homography, levels=2))
+    def _sight_nearby(self, old: int, new: int) -> Sighting:
+        pose = self.map.world_from_camera[new]
+        direct = self.sight(old, new, pose)
+        if direct.share > GOOD_SHARE:
+            return direct
+        # Drift may have put the points out of the patches' reach.
+        xy = project(pose, self.map.points(self.points[old].points), self.map.lens)
+        is_inside = self._is_inside(xy)
+        guess = Guess.from_matches(self.points[old].xy, self.points[old].xy[is_inside], xy[is_inside])
+        searched = guess and self.search(old, new, guess)
+        if not searched or searched.num_corners <= direct.num_corners:
+            return direct
+        expected = project(pose, self.map.points(searched.seen.points), self.map.lens)
+        is_near = np.median(np.linalg.norm(expected - searched.seen.xy, axis=1)) < MAX_DRIFT * max(self.map.lens.size_hw)
+        return searched if is_near else direct
 
+    def search(self, old: int, new: int, guess: Guess) -> Sighting | None:
+        """From a rough guess: optical flow finds a few points, they give a pose, and the pose finds the rest."""
+        seen = self.points[old]
+        flow = Flow(self.picture(old), self.picture(new), seen.xy, guess)
+        warps = np.broadcast_to(flow.warps, (len(seen), 2, 2))
+        found, correlations = self._align(old, new, flow.xy, warps)
+        seeds = found[flow.is_found & (correlations > 0.85) & is_corner(found.edges)]
+        if len(seeds) < MIN_SEEDS:
+            return None
+        pose, is_inlier = self.map.locate_robustly(seeds)
+        return self.sight(old, new, pose) if is_inlier.sum() >= MIN_SEEDS else None
 
-def _confirmed(map: Map, found: Observations) -> Observations:
-    """Drift moves all points alike, and false matches scatter."""
-    if len(found) < MIN_MATCHES:
-        return found[:0]
-    surprise = errors(map.world_from_camera, map.points(), map.lens, found)
-    if np.median(np.linalg.norm(surprise, axis=1)) > MAX_SURPRISE * max(map.lens.size_hw):
-        return found[:0]
-    is_inlier = map.locate_robustly(found)[1]
-    return found[is_inlier] if is_inlier.sum() >= max(MIN_MATCHES, len(found) / 2) else found[:0]
+    def sight(self, old: int, new: int, pose: np.ndarray) -> Sighting:
+        """From a pose that is right to a few pixels."""
+        map, seen = self.map, self.points[old]
+        points = map.points(seen.points)
+        # Each patch is warped as if it faced the old camera.
+        in_old = np.column_stack([map.lens.rays(seen.xy)[:, :2], map.inverse_depths(seen.points, old)])
+        moved = [
+            project(pose, replace(points, coordinates=in_old + [*step / map.lens.focal_xy, 0], hosts=seen.cameras), map.lens)
+            for step in np.array([[0, 0], [1, 0], [0, 1]])
+        ]
+        warps = np.stack([moved[1] - moved[0], moved[2] - moved[0]], -1)
+        expected = project(pose, points, map.lens)
+        is_inside = self._is_inside(expected) & np.isfinite(warps).all((1, 2))
+        expected[~is_inside], warps[~is_inside] = -1, np.eye(2)
+        expected -= map.lens.delays(expected)[:, None] * self._velocity(new, expected)
+
+        found, correlations = self._align(old, new, expected, warps)
+        found = found[(correlations > MIN_CORRELATION) & (np.linalg.norm(found.xy - expected, axis=1) < MAX_SHIFT)]
+        if len(found) >= MIN_SEEDS:
+            pose, errors = locate_one(pose, map.points(found.points), map.lens, found, np.ones(len(found)), NEAR)
+            found = found[errors < 2]
+        return Sighting(found, pose, is_corner(found.edges).sum() / max(np.sum(is_inside & is_corner(seen.edges)), 1))
+
+    def _align(self, old: int, new: int, xy: np.ndarray, warps: np.ndarray) -> tuple[Observations, np.ndarray]:
+        templates, ids = self._templates(old), self.points[old].points
+        xy, warps, correlations = templates.align(self.picture(new).smooth, xy, warps)
+        return Observations(np.full(len(ids), new), ids, xy, self._velocity(new, xy), templates.edges(warps)), correlations
+
+    def _velocity(self, keyframe: int, xy: np.ndarray) -> np.ndarray:
+        """That of the nearest track."""
+        own = self.map.seen_by(keyframe)
+        return own.velocity[KDTree(own.xy).query(np.nan_to_num(xy))[1]] if len(own) else np.zeros_like(xy)
+
+    def _is_inside(self, xy: np.ndarray) -> np.ndarray:
+        return ((xy > BORDER) & (xy < np.array(self.map.lens.size_hw[::-1]) - BORDER)).all(1)

@@ -6,7 +6,7 @@ from .lens import LensPrior
 from .loops import close_loops
 from .mapping import Map
 from .odometry import Odometry
-from .revisits import nearby_revisits
+from .revisits import Revisits
 from .tracking import TrackedFrame
 
 MAX_KEYFRAMES = 512  # in one adjustment, whose time grows with the cube of that
@@ -20,7 +20,7 @@ def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensP
     adjust(map, prior); LOG('ba',map)
     close_loops(map); LOG('pg',map)
     adjust(map, prior); LOG('ba',map)
-    map.add(nearby_revisits(map)); LOG('near',map)
+    map.add(Revisits(map).nearby()); LOG('near',map)
     adjust(map, prior, 1e-4); LOG('ba',map)
     return map
 
