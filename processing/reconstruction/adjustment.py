@@ -17,6 +17,7 @@ STEP_SHARES = (1.0, 0.4, 0.15)
 TRACK_NOISE = 0.25  # pixels: the error that a track is expected to have until its own observations say otherwise
 NOISE_CONFIDENCE = 4.0  # how many observed coordinates that expectation is worth
 OUTLIER_ERROR = 2.0  # pixels, from which a single observation starts to lose its say
+HOPELESS_NOISE = 0.7  # pixels. A track with much more costs the same however wrong it is, so nothing bends to suit it
 DEPTH_FREEDOM = 1.0  # how far a point without parallax may move, in usual inverse depths
 
 
@@ -28,6 +29,7 @@ class Bundle:
     points: Points
     lens: Lens
     seen: Observations
+    votes: np.ndarray  # (points,): each one's weight, whatever its errors
 
     @cached_property
     def errors(self) -> np.ndarray:
@@ -35,7 +37,7 @@ class Bundle:
 
     @cached_property
     def fit(self) -> "Fit":
-        return Fit.of(self.errors, self.seen.points)
+        return Fit.of(self.errors, self.seen.points, self.votes)
 
     def linearize(self) -> tuple[np.ndarray, np.ndarray]:
         return linearize(self.world_from_camera, self.points, self.lens, self.seen)
@@ -54,13 +56,15 @@ class Fit:
     noise: np.ndarray  # (points,), in pixels
 
     @classmethod
-    def of(cls, errors: np.ndarray, points: np.ndarray) -> "Fit":
+    def of(cls, errors: np.ndarray, points: np.ndarray, votes: np.ndarray) -> "Fit":
         squares = (errors[:, 0] ** 2 + errors[:, 1] ** 2) / OUTLIER_ERROR**2
         expected = NOISE_CONFIDENCE * TRACK_NOISE**2
         totals = expected + OUTLIER_ERROR**2 * np.bincount(points, np.log1p(squares))
         freedom = NOISE_CONFIDENCE + np.maximum(2 * np.bincount(points) - 3, 0)  # a point's position uses up three
         variances = totals / freedom
-        return cls(float(freedom @ np.log(totals / expected)), 1 / (variances[points] * (1 + squares)), np.sqrt(variances))
+        hopelessness = 1 + variances / HOPELESS_NOISE**2
+        cost = (votes * freedom) @ np.log(totals / expected / hopelessness * (1 + expected / freedom / HOPELESS_NOISE**2))
+        return cls(float(cost), (votes / variances / hopelessness)[points] / (1 + squares), np.sqrt(variances))
 
 
 class Adjustment:
@@ -85,7 +89,7 @@ class Adjustment:
         self._slots = np.where(is_free, is_free.cumsum() - 1, -1)[bundle.seen.cameras]
         self._starts = np.searchsorted(bundle.seen.points, np.arange(len(bundle.points.hosts) + 1))
         self._first_depths = bundle.points.coordinates[:, 2]
-        self._depth_weights = (DEPTH_FREEDOM * usual_inverse_depths) ** -2.0
+        self._depth_weights = bundle.votes * (DEPTH_FREEDOM * usual_inverse_depths) ** -2.0
         lens_prior = lens_prior or LensPrior(bundle.lens, np.zeros(NUM_PARAMETERS))
         self._lens_is_free, self._usual_lens = lens_prior.sigmas > 0, lens_prior.lens.parameters()
         self._lens_weights = np.where(self._lens_is_free, lens_prior.sigmas, np.inf) ** -2.0
@@ -165,7 +169,7 @@ class Adjustment:
         # Points ride along with their hosts, and are then solved again. That allows far longer steps than moving
         # them by the linear model does.
         coordinates = bundle.points.coordinates * [*(bundle.lens.focal_xy / lens.focal_xy), 1]
-        moved = Bundle(poses, Points(coordinates, bundle.points.hosts, poses), lens, bundle.seen)
+        moved = Bundle(poses, Points(coordinates, bundle.points.hosts, poses), lens, bundle.seen, bundle.votes)
         return self._with_better_points(moved, *moved.linearize())
 
 

@@ -11,6 +11,7 @@ from .lens import Lens, LensPrior
 from .locating import locate_by_ransac
 from .projection import Observations, Points
 from .tracking import TrackedFrame
+from .two_views import triangulate
 
 MIN_SHARED = 12  # tracks that tie a keyframe to the one before
 MAX_NOISE = 1.0  # pixels; a track with more is not on a still point
@@ -26,8 +27,8 @@ class Map:
         starts_piece: Which keyframes no tracks tie to the one before.
     """
 
-    def __init__(self, keyframes: list[TrackedFrame], lens: Lens) -> None:
-        self.lens = lens
+    def __init__(self, keyframes: list[TrackedFrame], votes: np.ndarray, lens: Lens) -> None:
+        self.first_votes, self.votes, self.lens = votes, votes.copy(), lens
         self.pictures = [frame.picture for frame in keyframes if frame.picture is not None]
         self.corners = [frame.xy for frame in keyframes]
         self.world_from_camera = np.tile(np.eye(4), (len(keyframes), 1, 1))
@@ -35,9 +36,10 @@ class Map:
         self.starts_piece = np.zeros(len(keyframes), bool)
         seen = observations_of(keyframes)
         ids, first_rows, counts = np.unique(seen.points, return_index=True, return_counts=True)
-        self.hosts = np.zeros(ids[-1] + 1, np.int64)
+        self.hosts = np.zeros(len(votes), np.int64)
         self.hosts[ids] = seen.cameras[first_rows]
         self.coordinates = np.zeros((len(self.hosts), 3))
+        self.is_moving = np.zeros(len(self.hosts), bool)
         self.noise = np.full(len(self.hosts), np.inf)
         self.noise[ids[counts > 1]] = TRACK_NOISE
         self.seen = seen[np.isfinite(self.noise[seen.points])]  # a point that is seen once says nothing
@@ -78,6 +80,25 @@ class Map:
         self.coordinates[:, 2] /= growth[self.hosts]
         self.usual_inverse_depths /= growth
 
+    def triangulate(self) -> None:
+        """Place every point anew from the poses. One without parallax gets the usual depth."""
+        sums = np.zeros((2, len(self.hosts)))
+        for keyframe in range(len(self)):
+            seen = self.seen_by(keyframe)
+            is_new = self.hosts[seen.points] == keyframe
+            self.coordinates[seen.points[is_new]] = self.lens.rays(seen.xy[is_new])
+            inverse_depths, leverage = self.depths_from(keyframe, seen[~is_new])
+            sums[:, seen.points[~is_new]] += leverage**2 * inverse_depths, leverage**2
+        usual = self.usual_inverse_depths[self.hosts]
+        self.coordinates[:, 2] = ((sums[0] + 1 / usual) / (sums[1] + usual**-2)).clip(0, 20 * usual)
+
+    def depths_from(self, keyframe: int, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
+        """Inverse depths from the points' hosts and one keyframe, and the pixels of parallax for each unit of them."""
+        host_rays = np.column_stack([self.coordinates[seen.points, :2], np.ones(len(seen))])
+        camera_from_host = np.linalg.inv(self.world_from_camera[keyframe]) @ self.world_from_camera[self.hosts[seen.points]]
+        inverse_depths, leverage = triangulate(camera_from_host, host_rays, self.lens.rays(seen.xy))
+        return inverse_depths, leverage * self.lens.focal
+
     def groups(self) -> np.ndarray:
         """A number for each keyframe, the same for those that shared points tie into one world."""
         pieces = self.starts_piece.cumsum() - 1
@@ -101,7 +122,7 @@ class Map:
         ids = seen.points[is_new]
         poses = self.world_from_camera.copy()
         points = replace(self.points(ids), world_from_host=poses)
-        return Bundle(poses, points, self.lens, replace(seen, points=is_new.cumsum() - 1)), ids
+        return Bundle(poses, points, self.lens, replace(seen, points=is_new.cumsum() - 1), self.votes[ids]), ids
 
     def adjustment(
         self, free: range, seen: Observations, lens_prior: LensPrior | None = None, turns_only: bool = False

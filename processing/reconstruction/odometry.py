@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from .adjustment import Bundle
 from .locating import FAR, MAX_ERROR, NEAR, locate, locate_one
@@ -10,6 +11,8 @@ from .mapping import MIN_SHARED, Map
 from .projection import Observations
 from .two_views import epipolar_cost, fit_turn, motions, triangulate
 
+REVERSIBLE=True
+STICK,MOVING_NOISE,MOVING_FACTOR,VELOCITY_WEIGHT=0.01,1.5,3,20
 WINDOW = 7  # keyframes that move in each adjustment
 CONTEXT = 6  # older ones, which hold them in place
 MIN_PARALLAX = 5.0  # pixels that a point at the usual depth must have moved before its depth is trusted
@@ -52,7 +55,7 @@ class Odometry:
         """Whether enough tracks agree on a pose."""
         map, seen = self.map, self._followed(keyframe)
         has_depth = self._leverage[seen.points] * map.usual_inverse_depths[keyframe] > MIN_PARALLAX
-        weights = np.where(has_depth, 1, 0.02) / map.noise[seen.points] ** 2
+        weights = np.where(has_depth, 1, 0.02) * map.votes[seen.points] / map.noise[seen.points] ** 2
         self._locate(keyframe, seen, weights)
         self._triangulate(seen[~has_depth])
         best = self._adjust(keyframe)
@@ -60,14 +63,17 @@ class Odometry:
         is_shaky = np.sum(has_depth & (map.noise[seen.points] < 1)) < 3 * MIN_SHARED or keyframe - self.piece_start < 4
         anchor, ids, rays = self._widest_pair(keyframe)
         if len(ids) >= MIN_SHARED:
-            own_cost = epipolar_cost(map.relative(keyframe, anchor), *rays, map.lens.focal)
-            for motion in motions(*rays, map.lens.focal, with_planes=is_shaky):
-                if epipolar_cost(motion, *rays, map.lens.focal) < (1.5 if is_shaky else RIVAL_COST) * own_cost - 0.03:
+            votes = map.votes[ids]
+            favoured = _draw(votes, keyframe)
+            own_cost = epipolar_cost(map.relative(keyframe, anchor), *rays, map.lens.focal, votes)
+            for motion in motions(rays[0][favoured], rays[1][favoured], map.lens.focal, with_planes=is_shaky):
+                if epipolar_cost(motion, *rays, map.lens.focal, votes) < (1.5 if is_shaky else RIVAL_COST) * own_cost - 0.03:
                     best = self._try_rival(anchor, keyframe, motion, ids, rays, best)
 
         if np.sum(np.linalg.norm(best.errors[best.seen.cameras == keyframe], axis=1) < 1) < MIN_SHARED:
             return False
         self._measure_leverage(seen)
+        self._mark_movers(keyframe)
         ids = map.sound(seen).points
         ids = ids[self._leverage[ids] * map.usual_inverse_depths[keyframe] > MIN_PARALLAX]
         if len(ids) >= MIN_SHARED:  # a mean, because most of a view can be at infinity
@@ -75,6 +81,23 @@ class Odometry:
             usual = np.minimum(inverse_depths, np.quantile(inverse_depths, 0.9)).mean()
             map.usual_inverse_depths[keyframe] = max(usual, map.usual_inverse_depths[keyframe] / 2)
         return True
+
+    def _mark_movers(self, keyframe: int) -> None:
+        """A track that has once moved against the scene loses its say for good, and so do new ones that move with it."""
+        map, seen = self.map, self.map.seen_by(keyframe)
+        is_judged = map.hosts[seen.points] <= keyframe - 2
+        judged, fresh = seen[is_judged], seen[~is_judged]
+        if len(judged) < MIN_SHARED or not STICK:
+            return
+        noise = map.noise[judged.points]
+        usual = np.quantile(noise, 0.4, weights=map.votes[judged.points], method="inverted_cdf")
+        is_moving = noise > max(MOVING_NOISE, MOVING_FACTOR * usual)
+        map.is_moving[judged.points] = is_moving | (map.is_moving[judged.points] & (not REVERSIBLE))
+        place = [np.hstack([one.xy, VELOCITY_WEIGHT * one.velocity]) for one in (judged, seen)]
+        company = map.is_moving[judged.points][KDTree(place[0]).query(place[1], 5)[1]].mean(1)
+        is_suspect = (company > 0.5)
+        if REVERSIBLE: map.votes[seen.points] = map.first_votes[seen.points]
+        map.votes[seen.points[is_suspect]] = np.minimum(map.votes[seen.points[is_suspect]], STICK)
 
     def _followed(self, keyframe: int) -> Observations:
         seen = self.map.seen_by(keyframe)
@@ -94,25 +117,16 @@ class Odometry:
                 pose = other if weights @ (errors < MAX_ERROR) > agreeing else pose
         map.world_from_camera[keyframe] = pose
 
-    def _from_hosts(self, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's inverse depth from its host and this observation, and its leverage."""
-        map = self.map
-        host_rays = np.column_stack([map.coordinates[seen.points, :2], np.ones(len(seen))])
-        camera_from_world = np.linalg.inv(map.world_from_camera[seen.cameras[0]])
-        camera_from_host = camera_from_world @ map.world_from_camera[map.hosts[seen.points]]
-        inverse_depths, leverage = triangulate(camera_from_host, host_rays, map.lens.rays(seen.xy))
-        return inverse_depths, leverage * map.lens.focal
-
     def _triangulate(self, seen: Observations) -> None:
         """Without parallax, a point stays at the usual depth."""
         if len(seen):
             usual = self.map.usual_inverse_depths[seen.cameras[0]]
-            inverse_depths, leverage = self._from_hosts(seen)
+            inverse_depths, leverage = self.map.depths_from(seen.cameras[0], seen)
             evidence = (leverage * usual) ** 2
             self.map.coordinates[seen.points, 2] = ((evidence * inverse_depths + usual) / (evidence + 1)).clip(0, 20 * usual)
 
     def _measure_leverage(self, seen: Observations) -> None:
-        self._leverage[seen.points] = np.maximum(self._leverage[seen.points], self._from_hosts(seen)[1])
+        self._leverage[seen.points] = np.maximum(self._leverage[seen.points], self.map.depths_from(seen.cameras[0], seen)[1])
 
     def _adjust(self, keyframe: int, max_steps: int = 4) -> Bundle:
         free = range(max(keyframe - WINDOW, self.piece_start) + 1, keyframe + 1)
@@ -125,7 +139,7 @@ class Odometry:
         """The oldest keyframe of the window that saw a fair share of these tracks, their ids, and both sets of rays."""
         map, seen = self.map, self._followed(keyframe)
         enough = min(max(len(seen) // 3, 4 * MIN_SHARED), len(seen) - 1)
-        anchor = max(int(map.hosts[seen.points[enough]]), keyframe - WINDOW, self.piece_start)
+        anchor = max(int(np.sort(map.hosts[seen.points])[enough]), keyframe - WINDOW, self.piece_start)
         earlier = map.seen_by(anchor)
         ids, earlier_rows, rows = np.intersect1d(earlier.points, seen.points, return_indices=True)
         return anchor, ids, (map.lens.rays(earlier.xy[earlier_rows]), map.lens.rays(seen.xy[rows]))
@@ -163,3 +177,9 @@ class Odometry:
             return rival
         map.world_from_camera, map.coordinates[touched], map.noise[touched] = before
         return best
+
+
+def _draw(votes: np.ndarray, seed: int) -> np.ndarray:
+    """Rows chosen with chances in proportion to their votes, for RANSAC, which knows no weights."""
+    count = int(np.clip(votes.sum() / np.quantile(votes, 0.9), min(2 * MIN_SHARED, len(votes)), 150))
+    return np.random.default_rng(seed).choice(len(votes), min(count, len(votes)), replace=False, p=votes / votes.sum())

@@ -10,8 +10,8 @@ NUM_CELLS = 700  # each holds one corner at most, so that a richly patterned obj
 BORDER = 8
 BLOCK = 5
 # Root mean square gradients across a corner's weaker direction, in grey levels a pixel.
-CLEAR_CORNER, FAINT_CORNER = 1.0, 0.35
-ENOUGH_CORNERS = 250  # faint ones make up this number
+CLEAR_CORNER, FAINT_CORNER = 1.0, 0.25
+REGIONS, ENOUGH_CORNERS = 4, 20  # in each of 4 x 4 parts of the picture, faint ones make up this number
 
 
 def working_size(size_hw: tuple[int, int]) -> tuple[int, int]:
@@ -74,6 +74,13 @@ class Picture:
         xy = np.stack([left + column * cell + place % cell, top + row * cell + place // cell], -1).reshape(-1, 2)
 
         gradient = np.sqrt(best.ravel().clip(0))
-        wanted = max(np.sum(gradient > CLEAR_CORNER), ENOUGH_CORNERS - len(taken_xy))
-        chosen = np.argsort(-gradient, kind="stable")[: min(wanted, max(NUM_CELLS - len(taken_xy), 0))]
-        return xy[chosen[gradient[chosen] > FAINT_CORNER]].astype(np.float32)
+        is_chosen = gradient > CLEAR_CORNER
+        regions, taken_regions = self._regions(xy), self._regions(taken_xy)
+        for region in range(REGIONS**2):
+            missing = ENOUGH_CORNERS - np.sum(taken_regions == region)
+            rows = np.flatnonzero((regions == region) & (gradient > FAINT_CORNER))
+            is_chosen[rows[np.argsort(-gradient[rows], kind="stable")[: max(missing, 0)]]] = True
+        return xy[is_chosen].astype(np.float32)
+
+    def _regions(self, xy: np.ndarray) -> np.ndarray:
+        return (xy * REGIONS // self.grey.shape[::-1]) @ [1, REGIONS]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .fusing import fuse, misfits
+from .layers import track_votes
 from .lens import LensPrior
 from .loops import close_loops
 from .mapping import Map
@@ -26,17 +28,22 @@ def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensP
 
 
 def _odometry(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensPrior) -> Map:
-    odometry = Odometry(Map(keyframes, prior.lens), guessed_poses)
-    for count in [count for count in CALIBRATIONS if count < len(keyframes)] + [len(keyframes)]:
+    votes, lens = track_votes(keyframes, prior.lens.size_hw), prior.lens
+    forward = _run(Map(keyframes, votes, lens), guessed_poses, prior)
+    backward = _run(Map(keyframes[::-1], votes, forward.lens), guessed_poses[::-1], prior)
+    best = min(forward, backward, key=lambda run: misfits(run, votes).mean())
+    map = Map(keyframes, votes, best.lens)
+    fuse(forward, backward, votes, map)
+    return map
+
+
+def _run(map: Map, guessed_poses: np.ndarray, prior: LensPrior) -> Map:
+    odometry = Odometry(map, guessed_poses)
+    for count in [count for count in CALIBRATIONS if count < len(map)] + [len(map)]:
         odometry.extend(count)
-        if count > MAX_KEYFRAMES:
-            break
-        before = odometry.map.lens.parameters()
-        _adjust_range(odometry.map, range(1, count), count, prior, 1e-3)
-        if np.abs(odometry.map.lens.parameters() - before)[[0, 3]].max() > MAX_LENS_CHANGE:
-            odometry = Odometry(Map(keyframes, odometry.map.lens), guessed_poses)
-    odometry.extend(len(keyframes))
-    return odometry.map
+        if count <= MAX_KEYFRAMES:
+            _adjust_range(map, range(1, count), count, prior, 1e-3)
+    return map
 
 
 def adjust(map: Map, prior: LensPrior, tolerance: float = 1e-3) -> None:

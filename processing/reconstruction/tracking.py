@@ -11,6 +11,7 @@ from .matching import MIN_MATCHES, Features, detect, fit_epipolar, match
 from .patches import Templates
 from .pictures import Picture
 
+Q=.5
 KEYFRAME_MOTION = 0.04  # of the median track, over the picture's diagonal
 KEYFRAME_SURVIVAL = 0.7  # the share of the last keyframe's tracks below which a new keyframe is made
 MIN_CORRELATION = 0.8  # with a track's template
@@ -100,7 +101,7 @@ class Tracker:
     def _needs_keyframe(self, state: _State) -> bool:
         if len(state.ids) <= max(KEYFRAME_SURVIVAL * self._tracks_at_keyframe, MIN_MATCHES):
             return True
-        moved = np.median(np.linalg.norm(state.xy - state.keyframe_xy, axis=1))
+        moved = np.quantile(np.linalg.norm(state.xy - state.keyframe_xy, axis=1),Q)
         return bool(moved > KEYFRAME_MOTION * np.hypot(*state.picture.grey.shape))
 
     def _as_keyframe(self, state: _State) -> _State:

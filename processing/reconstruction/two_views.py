@@ -47,12 +47,12 @@ def triangulate(second_from_first: np.ndarray, first: np.ndarray, second: np.nda
     return -(offset * slope).sum(1) / (leverage**2 + 1e-30), leverage
 
 
-def epipolar_cost(second_from_first: np.ndarray, first: np.ndarray, second: np.ndarray, focal: float) -> float:
+def epipolar_cost(second_from_first: np.ndarray, first: np.ndarray, second: np.ndarray, focal: float, votes: np.ndarray) -> float:
     """The mean robust error, in the second view, of the best points that are not behind the first."""
     inverse_depths = triangulate(second_from_first, first, second)[0].clip(0)
     moved = first @ second_from_first[:3, :3].T + inverse_depths[:, None] * second_from_first[:3, 3]
     errors = focal * np.linalg.norm(moved[:, :2] / moved[:, 2:].clip(1e-6) - second[:, :2], axis=1)
-    return float(np.minimum(errors, 2 * MAX_ERROR).mean())
+    return float(np.average(np.minimum(errors, 2 * MAX_ERROR), weights=votes))
 
 
 def _motion(rotation: np.ndarray, step: np.ndarray) -> np.ndarray:
