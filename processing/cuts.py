@@ -12,12 +12,16 @@ from .frames import FrameSource
 
 T = TypeVar("T")
 SIDE = 256  # the size that PySceneDetect shrinks frames to, and that its thresholds suit
+BLANK_DETAIL = 1.5  # grey levels of the Laplacian; an ordinary picture has 3 to 15
 
 
 def with_cuts(
-    source: FrameSource, indices: Sequence[int], convert: Callable[[int, np.ndarray], T]
+    source: FrameSource, indices: Sequence[int], convert: Callable[[int, np.ndarray], T], spare_blanks: bool = False
 ) -> Iterator[tuple[T, bool]]:
-    """`source.stream`, with whether a cut came since the frame before. Finding them reads every frame between."""
+    """`source.stream`, with whether a cut came since the frame before. Finding them reads every frame between.
+
+    With `spare_blanks`, a picture that suddenly goes dark, blank or blurred, or comes back from that, is no cut.
+    """
     wanted, detector = set(indices), AdaptiveDetector()
 
     def prepare(index: int, frame: np.ndarray) -> tuple[int, np.ndarray, Any]:
@@ -25,6 +29,7 @@ def with_cuts(
 
     held: deque[tuple[int, T]] = deque()  # a cut is known only a few frames after it
     cuts: deque[int] = deque()
+    recent: deque[np.ndarray] = deque(maxlen=detector.event_buffer_length + 2)
 
     def release(until: float) -> Iterator[tuple[T, bool]]:
         while held and held[0][0] <= until:
@@ -33,7 +38,10 @@ def with_cuts(
             yield converted, bool(passed)
 
     for index, small, converted in source.stream(range(indices[0], indices[-1] + 1), prepare):
-        cuts.extend(cut.frame_num for cut in detector.process_frame(_timecode(source, index), small))
+        recent.append(small)
+        for cut in detector.process_frame(_timecode(source, index), small):
+            if not (spare_blanks and _loses_detail(recent[cut.frame_num - index - 2], recent[cut.frame_num - index - 1])):
+                cuts.append(cut.frame_num)
         if index in wanted:
             held.append((index, converted))
         yield from release(index - detector.event_buffer_length)
@@ -55,6 +63,13 @@ def find_cuts(source: FrameSource, rule: str = "adaptive") -> list[int]:
             cuts.add(index)
         previous = histogram
     return sorted(cuts)
+
+
+def _loses_detail(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether one of two pictures has hardly any detail, and far less than the other."""
+    greys = [cv2.GaussianBlur(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY), (3, 3), 0) for small in (first, second)]
+    less, more = sorted(float(cv2.Laplacian(grey, cv2.CV_32F).std()) for grey in greys)
+    return less < min(BLANK_DETAIL, more / 2)
 
 
 def _small_bgr(source: FrameSource, frame: np.ndarray) -> np.ndarray:

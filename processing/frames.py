@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 T = TypeVar("T")
@@ -38,6 +38,14 @@ class FrameSource:
     def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
         """For each of the rising `indices`, the part of reading it that any thread may do."""
         raise NotImplementedError
+
+    def files(self, indices: np.ndarray) -> list[Path]:
+        """The image files that these frames are; none if they are not files."""
+        return []
+
+    def sizes_hw(self, indices: np.ndarray) -> np.ndarray:
+        """`(frames, 2)`. Only separate images can differ in size."""
+        return np.tile(self.size_hw, (len(indices), 1))
 
     def stream(self, indices: Sequence[int], convert: Callable[[int, np.ndarray], T]) -> Iterator[T]:
         """`convert(index, frame)` for rising `indices`. Only a few whole frames are in memory at a time."""
@@ -92,6 +100,20 @@ class ImageSequence(FrameSource):
     def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
         return (partial(to_rgb, self.images[index], self.use_exif) for index in indices)
 
+    def files(self, indices: np.ndarray) -> list[Path]:
+        images = [self.images[index] for index in indices]
+        return [Path(image) for image in images] if all(isinstance(one, str | os.PathLike) for one in images) else []
+
+    def sizes_hw(self, indices: np.ndarray) -> np.ndarray:
+        return np.array([self._size_hw(self.images[index]) for index in indices]).reshape(-1, 2)
+
+    def _size_hw(self, image: Any) -> tuple[int, ...]:
+        if not isinstance(image, str | os.PathLike):
+            return to_rgb(image, self.use_exif).shape[:2]
+        with Image.open(image) as opened:  # the header is enough
+            is_on_its_side = self.use_exif and opened.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return opened.size if is_on_its_side else opened.size[::-1]
+
 
 class Selection(FrameSource):
     """Some of another source's frames, by rising index."""
@@ -102,6 +124,12 @@ class Selection(FrameSource):
 
     def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
         return self.source.loaders(self.indices[list(indices)].tolist())
+
+    def files(self, indices: np.ndarray) -> list[Path]:
+        return self.source.files(self.indices[indices])
+
+    def sizes_hw(self, indices: np.ndarray) -> np.ndarray:
+        return self.source.sizes_hw(self.indices[indices])
 
 
 class DecordFrames(FrameSource):

@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from .frames import FrameSource
 from .plotting import plot_path
 from .trajectory_files import read_trajectory, write_trajectory
 
-_PER_FRAME = ("world_from_camera", "intrinsics", "frame_indices", "timestamps", "segments")
+_PER_FRAME = (
+    *("world_from_camera", "intrinsics", "frame_indices", "timestamps", "segments", "is_measured", "distortion"),
+    *("frame_names", "frame_sizes_hw"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,10 @@ class Trajectory:
         timestamps: Seconds.
         is_metric: Whether positions are metres. If not, their scale is arbitrary.
         segments: Rises by one at each scene cut. Poses of different segments share no world.
+        is_measured: Which poses the video's pixels bear out. The others are a model's guess.
+        distortion: `(frames, 5)`: OpenCV's k1, k2, p1, p2 and k3.
+        frame_names, frame_sizes_hw: Of each pose's image file, if the video is a folder of them.
+        frame_folder: That folder. It is not saved.
     """
 
     world_from_camera: np.ndarray
@@ -34,17 +42,29 @@ class Trajectory:
     timestamps: np.ndarray = None  # type: ignore[assignment]
     is_metric: bool = False
     segments: np.ndarray = None  # type: ignore[assignment]
+    is_measured: np.ndarray = None  # type: ignore[assignment]
+    distortion: np.ndarray = None  # type: ignore[assignment]
+    frame_names: np.ndarray | None = None
+    frame_sizes_hw: np.ndarray | None = None
+    frame_folder: Path | None = None
 
     def __post_init__(self) -> None:
         count = len(self.world_from_camera)
         indices = np.arange(count) if self.frame_indices is None else self.frame_indices
-        defaults = (
-            np.empty((count, 4, 4)),
-            np.full((count, 3, 3), np.nan),
-            np.arange(count),
-            np.asarray(indices, float),
-        )
-        for name, default in zip(_PER_FRAME, (*defaults, np.zeros(count, np.int64)), strict=True):
+        defaults = {
+            "world_from_camera": np.empty((count, 4, 4)),
+            "intrinsics": np.full((count, 3, 3), np.nan),
+            "frame_indices": np.arange(count),
+            "timestamps": np.asarray(indices, float),
+            "segments": np.zeros(count, np.int64),
+            "is_measured": np.zeros(count, bool),
+            "distortion": np.zeros((count, 5)),
+        }
+        if self.frame_names is not None:
+            defaults["frame_names"] = np.asarray(self.frame_names, str)
+        if self.frame_sizes_hw is not None:
+            defaults["frame_sizes_hw"] = np.empty((count, 2), np.int64)
+        for name, default in defaults.items():
             value = default if getattr(self, name) is None else np.asarray(getattr(self, name), default.dtype)
             if value.shape != (count, *default.shape[1:]):
                 raise ValueError(f"{name} has shape {value.shape}, but should have {(count, *default.shape[1:])}.")
@@ -56,30 +76,42 @@ class Trajectory:
         return len(self.world_from_camera)
 
     def __getitem__(self, frames: slice | np.ndarray) -> "Trajectory":
-        return replace(self, **{name: getattr(self, name)[frames] for name in _PER_FRAME})
+        chosen: dict[str, Any] = {name: getattr(self, name)[frames] for name in _arrays_of(self)}
+        return replace(self, **chosen)
 
     @staticmethod
     def concatenate(parts: Sequence["Trajectory"]) -> "Trajectory":
-        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_FRAME}
+        joined: dict[str, Any] = dict.fromkeys(_PER_FRAME)
+        for name in set.intersection(*map(_arrays_of, parts)):
+            joined[name] = np.concatenate([getattr(part, name) for part in parts])
         return replace(parts[0], **joined)
+
+    def with_files(self, source: FrameSource) -> "Trajectory":
+        """With the names and sizes of the source's image files, if it has any."""
+        files = source.files(self.frame_indices)
+        if not files or len({file.parent for file in files}) > 1:
+            return self
+        names, sizes_hw = np.array([file.name for file in files]), source.sizes_hw(self.frame_indices)
+        return replace(self, frame_names=names, frame_sizes_hw=sizes_hw, frame_folder=files[0].parent.absolute())
 
     @property
     def positions(self) -> np.ndarray:
         return self.world_from_camera[:, :3, 3]
 
     def save(self, path: str | Path, format: str | None = None) -> None:
-        """Write `tum`, `kitti`, `colmap`, `transforms`, `json` or `npz`. By default the name decides."""
+        """Write `tum`, `kitti`, `colmap`, `transforms`, `json`, `npz` or `glb`. By default the name decides."""
         write_trajectory(self, Path(path), format)
 
     @classmethod
     def load(cls, path: str | Path) -> "Trajectory":
-        """Read anything that `save` writes, and EuRoC or flattened 4x4 text."""
+        """Read anything that `save` writes but `glb`, and EuRoC or flattened 4x4 text."""
         return cls.from_fields(read_trajectory(Path(path)), path)
 
     @classmethod
     def from_fields(cls, values: dict[str, Any], path: str | Path) -> "Trajectory":
         try:
-            return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+            stored = {field.name for field in fields(cls)} - {"frame_folder"}
+            return cls(**{name: value for name, value in values.items() if name in stored})
         except (TypeError, ValueError) as error:
             raise ValueError(f"{path} is not a valid trajectory: {error}") from error
 
@@ -90,3 +122,7 @@ class Trajectory:
 
         Returns the figure."""
         return plot_path(self, None if path is None else Path(path), reference, title, frames)
+
+
+def _arrays_of(trajectory: Trajectory) -> set[str]:
+    return {name for name in _PER_FRAME if getattr(trajectory, name) is not None}

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import cv2
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
-from scipy.spatial.transform import Rotation
 
 from . import schur
 from .lens import NUM_PARAMETERS, Lens, LensPrior
-from .projection import Observations, Points, errors, linearize
+from .projection import POINT, Observations, Points, errors, linearize
 
-DEBUG=0
 MIN_DAMPING = 1e-9
 STEP_SHARES = (1.0, 0.4, 0.15)
 TRACK_NOISE = 0.25  # pixels: the error that a track is expected to have until its own observations say otherwise
@@ -19,6 +18,12 @@ NOISE_CONFIDENCE = 4.0  # how many observed coordinates that expectation is wort
 OUTLIER_ERROR = 2.0  # pixels, from which a single observation starts to lose its say
 HOPELESS_NOISE = 0.7  # pixels. A track with much more costs the same however wrong it is, so nothing bends to suit it
 DEPTH_FREEDOM = 1.0  # how far a point without parallax may move, in usual inverse depths
+
+
+@dataclass(frozen=True)
+class Options:
+    lens_prior: LensPrior | None = None  # without one, the lens stays
+    hopeless_noise: float = HOPELESS_NOISE
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Bundle:
     lens: Lens
     seen: Observations
     votes: np.ndarray  # (points,): each one's weight, whatever its errors
+    hopeless_noise: float
 
     @cached_property
     def errors(self) -> np.ndarray:
@@ -37,7 +43,7 @@ class Bundle:
 
     @cached_property
     def fit(self) -> "Fit":
-        return Fit.of(self.errors, self.seen.points, self.votes)
+        return Fit.of(self.errors, self.seen.points, self.votes, self.hopeless_noise)
 
     def linearize(self) -> tuple[np.ndarray, np.ndarray]:
         return linearize(self.world_from_camera, self.points, self.lens, self.seen)
@@ -56,14 +62,14 @@ class Fit:
     noise: np.ndarray  # (points,), in pixels
 
     @classmethod
-    def of(cls, errors: np.ndarray, points: np.ndarray, votes: np.ndarray) -> "Fit":
+    def of(cls, errors: np.ndarray, points: np.ndarray, votes: np.ndarray, hopeless_noise: float) -> "Fit":
         squares = (errors[:, 0] ** 2 + errors[:, 1] ** 2) / OUTLIER_ERROR**2
         expected = NOISE_CONFIDENCE * TRACK_NOISE**2
         totals = expected + OUTLIER_ERROR**2 * np.bincount(points, np.log1p(squares))
         freedom = NOISE_CONFIDENCE + np.maximum(2 * np.bincount(points) - 3, 0)  # a point's position uses up three
         variances = totals / freedom
-        hopelessness = 1 + variances / HOPELESS_NOISE**2
-        cost = (votes * freedom) @ np.log(totals / expected / hopelessness * (1 + expected / freedom / HOPELESS_NOISE**2))
+        hopelessness = 1 + variances / hopeless_noise**2
+        cost = (votes * freedom) @ np.log(totals / expected / hopelessness * (1 + expected / freedom / hopeless_noise**2))
         return cls(float(cost), (votes / variances / hopelessness)[points] / (1 + squares), np.sqrt(variances))
 
 
@@ -109,7 +115,6 @@ class Adjustment:
             for share in STEP_SHARES:
                 moved = self._moved(share * step)
                 gain = cost - self._cost(moved)
-                if DEBUG: print(f'{cost:.0f} {gain:.1f} {share} {damping:.0e} {moved.lens.focal:.1f}')
                 if gain > -tolerance * cost:
                     break
             if gain > 0:
@@ -133,7 +138,7 @@ class Adjustment:
         """The inverse of each point's Hessian, and its gradient."""
         inverse_depths = bundle.points.coordinates[:, 2]
         blocks = np.zeros((len(inverse_depths), 3, 4))
-        schur.point_blocks(bundle.seen.points, self.bundle.fit.weights, errors, jacobians, blocks)
+        schur.add_blocks(bundle.seen.points, POINT, self.bundle.fit.weights, errors, jacobians, blocks)
         blocks[:, 2, 2] += self._depth_weights
         blocks[:, 2, 3] += self._depth_weights * (inverse_depths - self._first_depths)
         is_at_infinity = (inverse_depths <= 0) & (blocks[:, 2, 3] > 0)
@@ -169,14 +174,16 @@ class Adjustment:
         # Points ride along with their hosts, and are then solved again. That allows far longer steps than moving
         # them by the linear model does.
         coordinates = bundle.points.coordinates * [*(bundle.lens.focal_xy / lens.focal_xy), 1]
-        moved = Bundle(poses, Points(coordinates, bundle.points.hosts, poses), lens, bundle.seen, bundle.votes)
+        moved = replace(bundle, world_from_camera=poses, points=Points(coordinates, bundle.points.hosts, poses), lens=lens)
         return self._with_better_points(moved, *moved.linearize())
 
 
 def moved_poses(world_from_camera: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Each step is a rotation vector and a shift, in the camera's own axes."""
     before_from_after = np.tile(np.eye(4), (len(steps), 1, 1))
-    before_from_after[:, :3, :3], before_from_after[:, :3, 3] = Rotation.from_rotvec(steps[:, :3]).as_matrix(), steps[:, 3:]
+    before_from_after[:, :3, 3] = steps[:, 3:]
+    for pose, step in zip(before_from_after, steps, strict=True):
+        pose[:3, :3] = cv2.Rodrigues(step[:3])[0]
     return world_from_camera @ before_from_after
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from .mapping import MAX_NOISE, MIN_SHARED, Map
 
-FULL_EVIDENCE=9
+FULL_EVIDENCE = 9  # spare coordinates of a track, beyond those that its point uses up
 SWITCH_COST = 0.2  # in the units of `misfits`
 
 
-def misfits(map: Map, votes: np.ndarray) -> np.ndarray:
+def misfits(map: Map) -> np.ndarray:
     """For each step to the next keyframe, the logarithm of the variance of its tracks' errors.
 
     The mean is harmonic, so a run that fits the background exactly beats one that fits everything roughly.
@@ -20,17 +20,16 @@ def misfits(map: Map, votes: np.ndarray) -> np.ndarray:
     seen = map.seen[map.hosts[map.seen.points] < map.seen.cameras]
     lengths = np.bincount(seen.points)[seen.points]
     evidence = np.minimum(2 * lengths - 1, FULL_EVIDENCE) / FULL_EVIDENCE  # a short track fits almost any motion
-    weights = votes[seen.points] * evidence
+    weights = map.first_votes[seen.points] * evidence
     precision = np.bincount(seen.cameras, weights / map.noise[seen.points] ** 2, len(map))
     mean_precision = precision / np.bincount(seen.cameras, weights, len(map)).clip(1e-9)
     return -np.log(np.where(map.starts_piece, 0, mean_precision) + MAX_NOISE**-2)[1:]
 
 
-def fuse(forward: Map, backward: Map, votes: np.ndarray, fused: Map) -> None:
+def fuse(forward: Map, backward: Map, fused: Map) -> None:
     """Fill in `fused`, which is new. `backward` has the same keyframes in reverse."""
     last = len(forward) - 1
-    choices = _choose(np.column_stack([misfits(forward, votes), misfits(backward, votes)[::-1]]))
-    if DEBUG: print(''.join(map(str,choices)), misfits(forward, votes).round(2), misfits(backward, votes)[::-1].round(2))
+    choices = _choose(np.column_stack([misfits(forward), misfits(backward)[::-1]]))
     growth = 1.0  # of lengths, from the chosen run to the fused map
     fused.break_before(0)
     for keyframe, is_backward in enumerate(choices):
@@ -43,11 +42,12 @@ def fuse(forward: Map, backward: Map, votes: np.ndarray, fused: Map) -> None:
         fused.usual_inverse_depths[keyframe : keyframe + 2] = run.usual_inverse_depths[[here, there]] / growth
         if run.starts_piece[max(here, there)]:
             fused.break_before(keyframe + 1)
-    # A track that the chosen run found to be moving stays without a say.
-    fused.votes = np.where(np.append(choices, 0)[fused.hosts], backward.votes, forward.votes)
+    # From here on the poses are near enough for errors to speak for themselves, so only suspects keep a low vote.
+    votes = np.where(np.append(choices, 0)[fused.hosts], backward.votes, forward.votes)
+    fused.votes = np.where(votes < fused.first_votes, votes, 1)
     fused.triangulate()
 
-DEBUG=0
+
 def _choose(costs: np.ndarray) -> np.ndarray:
     """The cheapest way through `(steps, 2)`, by Viterbi's algorithm."""
     totals = costs.copy()

@@ -11,9 +11,9 @@ USUAL_FOCAL = 0.8  # over the longer side: a view of 64 degrees
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 30, 1e-3)
 
 # What an adjustment can change, by its place in a step: the focal length's logarithm, the principal point over the
-# longer side, two radial terms, and the shutter's readout time across and down the picture.
-FOCAL, CENTRE, RADIAL, READOUT = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7)
-NUM_PARAMETERS = 7
+# longer side, three radial terms, and the shutter's readout time across and down the picture.
+FOCAL, CENTRE, RADIAL, READOUT = slice(0, 1), slice(1, 3), slice(3, 6), slice(6, 8)
+NUM_PARAMETERS = 8
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,12 @@ class Lens:
         scale_xy = np.divide(self.size_hw, size_hw)[::-1]
         return replace(self, focal_xy=intrinsics.diagonal()[:2] * scale_xy, centre_xy=intrinsics[:2, 2] * scale_xy - 0.5)
 
+    def turned_back(self) -> "Lens":
+        """The lens of pictures that `np.rot90` turns into this lens's."""
+        (cx, cy), (k1, k2, p1, p2, k3) = self.centre_xy, self.distortion
+        centre_xy, distortion = np.array([self.size_hw[0] - 1 - cy, cx]), np.array([k1, k2, p2, -p1, k3])
+        return Lens(self.size_hw[::-1], self.focal_xy[::-1], centre_xy, distortion, self.readout_xy[::-1] * [-1, 1])
+
     def rays(self, xy: np.ndarray) -> np.ndarray:
         """The direction of each pixel in the camera's axes, `(pixels, 3)`, with z = 1."""
         if not len(xy):
@@ -69,16 +75,17 @@ class Lens:
 
         With that k2 the distortion never folds back on itself, however strong it is.
         """
-        k1, k2 = self.distortion[:2]
-        return np.array([np.log(self.focal), *self.centre_xy / max(self.size_hw), k1, k2 - k1**2, *self.readout_xy])
+        k1, k2, _, _, k3 = self.distortion
+        radial = k1, k2 - k1**2, k3
+        return np.array([np.log(self.focal), *self.centre_xy / max(self.size_hw), *radial, *self.readout_xy])
 
     def moved(self, step: np.ndarray) -> "Lens":
-        k1, k2_offset = (self.parameters() + step)[RADIAL]
+        k1, k2_offset, k3 = (self.parameters() + step)[RADIAL]
         return Lens(
             self.size_hw,
             self.focal_xy * np.exp(step[FOCAL]),
             self.centre_xy + step[CENTRE] * max(self.size_hw),
-            np.array([k1, k2_offset + k1**2, *self.distortion[2:]]),
+            np.array([k1, k2_offset + k1**2, *self.distortion[2:4], k3]),
             self.readout_xy + step[READOUT],
         )
 
@@ -94,15 +101,13 @@ class LensPrior:
     def of(cls, lens: Lens, has_intrinsics: bool = False, has_distortion: bool = False) -> "LensPrior":
         # Errors along a track are not independent, so the pixels claim more than they know. These are about a tenth
         # of the true spread among cameras, to make up for that.
-        sigmas = np.array([0.05, 0.001, 0.001, 0.02, 0.005, 0.02, 0.02])
+        sigmas = np.array([0.05, 0.001, 0.001, 0.02, 0.005, 0.002, 0.02, 0.02])
         if has_intrinsics:
             sigmas[FOCAL] = sigmas[CENTRE] = 0
         if has_distortion:
             sigmas[RADIAL] = 0
         return cls(lens, sigmas)
 
-    def holding(self, *groups: slice) -> "LensPrior":
-        sigmas = self.sigmas.copy()
-        for group in groups:
-            sigmas[group] = 0
-        return replace(self, sigmas=sigmas)
+    @property
+    def has_intrinsics(self) -> bool:
+        return not self.sigmas[FOCAL].any()

@@ -9,11 +9,12 @@ import numpy as np
 
 from .adjustment import moved_poses
 from .lens import Lens
-from .projection import POINT, POSE, Observations, Points, errors, linearize
+from .projection import POSE, Observations, Points, errors, linearize
+from .schur import POSE_SIZE, add_blocks
 
 MAX_ERROR = 3.0  # pixels, for an inlier
-NEAR = (4.0, 2.0, 1.0, 1.0)
-FAR = (60.0, 30.0, 15.0, 8.0, *NEAR)
+NEAR = (4.0, 2.0, 1.0)
+FAR = (50.0, 20.0, 8.0, *NEAR)
 
 
 def locate(
@@ -28,31 +29,28 @@ def locate(
     """Improve each camera on its own, by Gauss-Newton under a Cauchy loss.
 
     Args:
-        seen: Sorted by camera.
         weights: One for each observation.
         outlier_errors: The loss's scale in pixels, for each step. Lowering it slowly avoids local minima.
     """
-    starts = np.searchsorted(seen.cameras, np.arange(len(world_from_camera) + 1))
-    size = 3 if turns_only else POINT - POSE
-    steps = np.zeros((len(world_from_camera), 6))
+    size = 3 if turns_only else POSE_SIZE
+    steps = np.zeros((len(world_from_camera), POSE_SIZE))
     for scale in outlier_errors:
         found, jacobians = linearize(world_from_camera, points, lens, seen)
-        robust = weights / (1 + (found**2).sum(1) / scale**2)
-        rows = np.concatenate([jacobians[:, :, POSE : POSE + size], found[:, :, None]], 2) * np.sqrt(robust)[:, None, None]
-        parts = [part.reshape(-1, size + 1) for part in np.split(rows, starts[1:-1])]
-        normal = np.array([part.T @ part for part in parts])
-        hessians = normal[:, :size, :size] * (1 + 1e-6 * np.eye(size)) + 1e-9 * np.eye(size)
-        steps[:, :size] = -np.linalg.solve(hessians, normal[:, :size, size:])[:, :, 0]
+        robust = weights / (1 + (found[:, 0] ** 2 + found[:, 1] ** 2) / scale**2)
+        blocks = np.zeros((len(steps), size, size + 1))
+        add_blocks(seen.cameras, POSE, robust, found, jacobians, blocks)
+        hessians = blocks[:, :, :size] * (1 + 1e-6 * np.eye(size)) + 1e-9 * np.eye(size)
+        steps[:, :size] = -np.linalg.solve(hessians, blocks[:, :, size:])[:, :, 0]
         world_from_camera = moved_poses(world_from_camera, steps)
     return world_from_camera
 
 
 def locate_one(
-    start: np.ndarray, points: Points, lens: Lens, seen: Observations, weights: np.ndarray, outlier_errors: Sequence[float]
+    start: np.ndarray, points: Points, lens: Lens, seen: Observations, weights: np.ndarray, outlier_errors: Sequence[float], turns_only: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """`locate` for one camera that sees each of `points` in turn. Returns its pose and their errors in pixels."""
     alone = replace(seen, cameras=np.zeros(len(seen), int), points=np.arange(len(seen)))
-    pose = locate(start[None], points, lens, alone, weights, outlier_errors)
+    pose = locate(start[None], points, lens, alone, weights, outlier_errors, turns_only)
     return pose[0], np.linalg.norm(errors(pose, points, lens, alone), axis=1)
 
 

@@ -33,10 +33,11 @@ class Loop:
     seen: Observations
 
 
-def close_loops(map: Map) -> None:
+def close_loops(map: Map) -> bool:
+    """Whether there were any."""
     loops = [loop for loop in _find_loops(map) if _is_within_drift(map, loop.edge)]
     if not loops:
-        return
+        return False
     steps = _steps(map)
     poses, growth = solve_pose_graph(map.world_from_camera, map.usual_inverse_depths, steps + [one.edge for one in loops])
     # A false loop contradicts the true ones, and is still open once they are closed.
@@ -45,6 +46,7 @@ def close_loops(map: Map) -> None:
         poses, growth = solve_pose_graph(map.world_from_camera, map.usual_inverse_depths, steps + [one.edge for one in closed])
     map.move(poses, growth)
     map.add([loop.seen for loop in closed])
+    return bool(closed)
 
 
 def _find_loops(map: Map) -> list[Loop]:

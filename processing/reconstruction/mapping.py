@@ -6,12 +6,12 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from .adjustment import TRACK_NOISE, Adjustment, Bundle
-from .lens import Lens, LensPrior
-from .locating import locate_by_ransac
+from .adjustment import TRACK_NOISE, Adjustment, Bundle, Options
+from .lens import Lens
+from .locating import MAX_ERROR, NEAR, locate_by_ransac, locate_one
 from .projection import Observations, Points
 from .tracking import TrackedFrame
-from .two_views import triangulate
+from .two_views import fit_turn, triangulate
 
 MIN_SHARED = 12  # tracks that tie a keyframe to the one before
 MAX_NOISE = 1.0  # pixels; a track with more is not on a still point
@@ -24,12 +24,15 @@ class Map:
         seen: Sorted by keyframe.
         noise: Each point's usual error, in pixels.
         usual_inverse_depths: Of what each keyframe sees. It is the local unit of length.
+        first_votes, votes: Each point's say by `track_votes`, and as it is now.
+        turns_only: Whether all keyframes are in one place.
         starts_piece: Which keyframes no tracks tie to the one before.
     """
 
     def __init__(self, keyframes: list[TrackedFrame], votes: np.ndarray, lens: Lens) -> None:
         self.first_votes, self.votes, self.lens = votes, votes.copy(), lens
         self.pictures = [frame.picture for frame in keyframes if frame.picture is not None]
+        self.turns_only = False
         self.corners = [frame.xy for frame in keyframes]
         self.world_from_camera = np.tile(np.eye(4), (len(keyframes), 1, 1))
         self.usual_inverse_depths = np.ones(len(keyframes))
@@ -39,7 +42,6 @@ class Map:
         self.hosts = np.zeros(len(votes), np.int64)
         self.hosts[ids] = seen.cameras[first_rows]
         self.coordinates = np.zeros((len(self.hosts), 3))
-        self.is_moving = np.zeros(len(self.hosts), bool)
         self.noise = np.full(len(self.hosts), np.inf)
         self.noise[ids[counts > 1]] = TRACK_NOISE
         self.seen = seen[np.isfinite(self.noise[seen.points])]  # a point that is seen once says nothing
@@ -113,29 +115,32 @@ class Map:
 
     def locate_robustly(self, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
         """The pose that most of one camera's observations agree on, and which of them do."""
-        return locate_by_ransac(self.points(seen.points), self.lens, seen)
+        points = self.points(seen.points)
+        if not self.turns_only:
+            return locate_by_ransac(points, self.lens, seen)
+        pose = np.eye(4)
+        pose[:3, :3] = fit_turn(points.in_camera(pose), self.lens.rays(seen.xy))[0]
+        pose, errors = locate_one(pose, points, self.lens, seen, np.ones(len(seen)), NEAR, turns_only=True)
+        return pose, errors < MAX_ERROR
 
-    def bundle(self, seen: Observations) -> tuple[Bundle, np.ndarray]:
-        """The problem that these observations pose, and the ids of its points."""
-        seen = seen[np.argsort(seen.points, kind="stable")]
-        is_new = np.diff(seen.points, prepend=-1) > 0
-        ids = seen.points[is_new]
-        poses = self.world_from_camera.copy()
-        points = replace(self.points(ids), world_from_host=poses)
-        return Bundle(poses, points, self.lens, replace(seen, points=is_new.cumsum() - 1), self.votes[ids]), ids
+    def adjustment(self, free: range, seen: Observations, options: Options) -> tuple[Adjustment, np.ndarray]:
+        """Of the `free` keyframes and their points, against those points' observations among `seen`.
 
-    def adjustment(
-        self, free: range, seen: Observations, lens_prior: LensPrior | None = None, turns_only: bool = False
-    ) -> tuple[Adjustment, np.ndarray]:
-        """Of the `free` keyframes and their points, against those points' observations among `seen`."""
+        Returns it with the ids of its points.
+        """
         is_wanted = np.zeros(len(self.hosts), bool)
-        is_wanted[self.seen_by(free[0], free[-1]).points] = True
-        seen = seen[is_wanted[seen.points]]
-        bundle, ids = self.bundle(seen[np.bincount(seen.points)[seen.points] > 1])
+        is_wanted[self.seen_by(free.start, free.stop - 1).points] = True
+        rows = np.flatnonzero(is_wanted[seen.points])
+        rows = rows[np.argsort(seen.points[rows], kind="stable")]
+        ids, counts = np.unique(seen.points[rows], return_counts=True)
+        rows, ids, counts = rows[np.repeat(counts > 1, counts)], ids[counts > 1], counts[counts > 1]
+        seen = replace(seen[rows], points=np.repeat(np.arange(len(ids)), counts))
+
+        bundle = Bundle(self.world_from_camera, self.points(ids), self.lens, seen, self.votes[ids], options.hopeless_noise)
         is_free = np.zeros(len(self), bool)
         is_free[free.start : free.stop] = True
-        usual = self.usual_inverse_depths[bundle.points.hosts]
-        return Adjustment(bundle, is_free, usual, lens_prior, turns_only), ids
+        usual = self.usual_inverse_depths[self.hosts[ids]]
+        return Adjustment(bundle, is_free, usual, options.lens_prior, self.turns_only), ids
 
     def accept(self, bundle: Bundle, ids: np.ndarray) -> None:
         self.world_from_camera, self.lens = bundle.world_from_camera, bundle.lens

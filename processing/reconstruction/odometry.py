@@ -5,14 +5,16 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from .adjustment import Bundle
+from .adjustment import Bundle, Options
 from .locating import FAR, MAX_ERROR, NEAR, locate, locate_one
 from .mapping import MIN_SHARED, Map
 from .projection import Observations
+from .summaries import weighted_median
 from .two_views import epipolar_cost, fit_turn, motions, triangulate
 
-REVERSIBLE=True
-STICK,MOVING_NOISE,MOVING_FACTOR,VELOCITY_WEIGHT=0.01,1.5,3,20
+MOVING_NOISE = 1.5  # pixels
+MOTION_FRAMES = 20  # tracks count as neighbours by their places, and by how far they would part in this time
+SUSPECT_VOTE = 0.03
 WINDOW = 7  # keyframes that move in each adjustment
 CONTEXT = 6  # older ones, which hold them in place
 MIN_PARALLAX = 5.0  # pixels that a point at the usual depth must have moved before its depth is trusted
@@ -83,21 +85,20 @@ class Odometry:
         return True
 
     def _mark_movers(self, keyframe: int) -> None:
-        """A track that has once moved against the scene loses its say for good, and so do new ones that move with it."""
+        """Tracks lose their say where most of those that move with them have moved against the scene.
+
+        That catches a new track on a moving object before it has a record of its own.
+        """
         map, seen = self.map, self.map.seen_by(keyframe)
         is_judged = map.hosts[seen.points] <= keyframe - 2
-        judged, fresh = seen[is_judged], seen[~is_judged]
-        if len(judged) < MIN_SHARED or not STICK:
+        if is_judged.sum() < MIN_SHARED:
             return
-        noise = map.noise[judged.points]
-        usual = np.quantile(noise, 0.4, weights=map.votes[judged.points], method="inverted_cdf")
-        is_moving = noise > max(MOVING_NOISE, MOVING_FACTOR * usual)
-        map.is_moving[judged.points] = is_moving | (map.is_moving[judged.points] & (not REVERSIBLE))
-        place = [np.hstack([one.xy, VELOCITY_WEIGHT * one.velocity]) for one in (judged, seen)]
-        company = map.is_moving[judged.points][KDTree(place[0]).query(place[1], 5)[1]].mean(1)
-        is_suspect = (company > 0.5)
-        if REVERSIBLE: map.votes[seen.points] = map.first_votes[seen.points]
-        map.votes[seen.points[is_suspect]] = np.minimum(map.votes[seen.points[is_suspect]], STICK)
+        ids = seen.points[is_judged]
+        is_moving = map.noise[ids] > max(MOVING_NOISE, 3 * weighted_median(map.noise[ids], map.votes[ids]))
+        place = np.hstack([seen.xy, MOTION_FRAMES * seen.velocity])
+        is_suspect = is_moving[KDTree(place[is_judged]).query(place, 5)[1]].mean(1) > 0.5
+        votes = map.first_votes[seen.points]
+        map.votes[seen.points] = np.where(is_suspect, np.minimum(votes / 2, SUSPECT_VOTE), votes)
 
     def _followed(self, keyframe: int) -> Observations:
         seen = self.map.seen_by(keyframe)
@@ -131,7 +132,7 @@ class Odometry:
     def _adjust(self, keyframe: int, max_steps: int = 4) -> Bundle:
         free = range(max(keyframe - WINDOW, self.piece_start) + 1, keyframe + 1)
         seen = self.map.seen_by(max(free.start - CONTEXT, self.piece_start), keyframe)
-        adjustment, ids = self.map.adjustment(free, seen)
+        adjustment, ids = self.map.adjustment(free, seen, Options())
         self.map.accept(adjustment.run(max_steps, tolerance=0.01), ids)
         return adjustment.bundle
 

@@ -1,5 +1,6 @@
 """A frame as the tracker sees it: small and grey, with its corners."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import cv2
@@ -19,6 +20,14 @@ def working_size(size_hw: tuple[int, int]) -> tuple[int, int]:
     return max(round(size_hw[0] * share), 2), max(round(size_hw[1] * share), 2)
 
 
+def is_turned(frame_hw: Sequence[int], size_hw: tuple[int, int]) -> bool:
+    return _has_shape(frame_hw[::-1], size_hw) and not _has_shape(frame_hw, size_hw)
+
+
+def _has_shape(frame_hw: Sequence[int], size_hw: tuple[int, int]) -> bool:
+    return abs(frame_hw[0] * size_hw[1] / (frame_hw[1] * size_hw[0]) - 1) < 0.01
+
+
 class Picture:
     """Positions in it are OpenCV's: the first pixel's centre is (0, 0)."""
 
@@ -27,8 +36,15 @@ class Picture:
 
     @classmethod
     def from_frame(cls, frame: np.ndarray, size_hw: tuple[int, int]) -> "Picture":
+        """A photograph that was taken on its side is turned. One of another shape has another lens, and is left out."""
         grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
-        return cls(cv2.resize(grey, size_hw[::-1], interpolation=cv2.INTER_AREA))
+        if is_turned(grey.shape, size_hw):
+            grey = np.rot90(grey)
+        elif not _has_shape(grey.shape, size_hw):
+            grey = np.zeros_like(grey)
+        picture = cls(cv2.resize(grey, size_hw[::-1], interpolation=cv2.INTER_AREA))
+        _ = picture.smooth, picture.equalised  # here, so that the decoder's threads do it
+        return picture
 
     @classmethod
     def unpack(cls, packed: np.ndarray) -> "Picture":

@@ -42,7 +42,10 @@ class Observations:
         return len(self.cameras)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Observations":
-        return Observations(self.cameras[rows], self.points[rows], self.xy[rows], self.velocity[rows], self.edges[rows])
+        if isinstance(rows, slice):
+            return Observations(*(array[rows] for array in vars(self).values()))
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Observations(*(array.take(rows, axis=0) for array in vars(self).values()))  # faster than indexing
 
     @staticmethod
     def concatenate(parts: list["Observations"]) -> "Observations":
@@ -150,8 +153,9 @@ def _project(
             jacobians[n, axis, LENS + 1 + axis] = max(height, width)
             jacobians[n, axis, LENS + 3] = focal * flat * r2 * (1 + 2 * k1 * r2)
             jacobians[n, axis, LENS + 4] = focal * flat * r2 * r2
-            jacobians[n, axis, LENS + 5] = across * velocity[n, axis]
-            jacobians[n, axis, LENS + 6] = down * velocity[n, axis]
+            jacobians[n, axis, LENS + 5] = focal * flat * r2 * r2 * r2
+            jacobians[n, axis, LENS + 6] = across * velocity[n, axis]
+            jacobians[n, axis, LENS + 7] = down * velocity[n, axis]
         for i in range(NUM_COLUMNS):
             along = edge_x * jacobians[n, 0, i] + edge_y * jacobians[n, 1, i]
             jacobians[n, 0, i] -= edge_x * along

@@ -23,7 +23,7 @@ MAX_POINTS = 200  # looked for in each pair of keyframes
 MIN_CORRELATION = 0.75
 MAX_SHIFT = 3.0  # pixels between where a point is expected and where its patch is found
 NUM_NEIGHBOURS = 40  # keyframes that look at the nearest places, among which partners are chosen
-NUM_PARTNERS = 3
+NUM_PARTNERS = 2
 MIN_NEW = 30  # points that a partner must have in view, and that the keyframe does not see yet
 MAX_VIEW_CHANGE = 0.7  # the distance between the cameras, over that to the points
 MIN_SEEDS = 8  # points found by optical flow, from which the rest are predicted
@@ -62,7 +62,7 @@ class Revisits:
         badness = (seen.edges**2).sum(1) + self.map.noise[seen.points]
         return seen[np.sort(np.argsort(badness, kind="stable")[:MAX_POINTS])]
 
-    def nearby(self) -> list[Observations]:
+    def nearby(self, keyframes: range) -> list[Observations]:
         """New observations, for keyframes that the map already puts in front of older keyframes' points."""
         map, poses, groups = self.map, self.map.world_from_camera, self.map.groups()
         targets = poses[:, :3, 3] + poses[:, :3, 2] / map.usual_inverse_depths[:, None]
@@ -75,7 +75,7 @@ class Revisits:
             sightings = [self._sight_nearby(old, new) for old in self._partners(np.sort(near), new)]
             return [one.seen for one in sightings if one.share > MIN_SHARE and one.num_corners >= MIN_SEEDS]
 
-        return [found for each in in_parallel(revisit, range(len(map))) for found in each]
+        return [found for each in in_parallel(revisit, keyframes) for found in each]
 
     def _partners(self, candidates: np.ndarray, new: int) -> list[int]:
         """Of the keyframes with points to offer, a few from the oldest to the latest, each the best of its time."""
@@ -135,7 +135,7 @@ class Revisits:
         found, correlations = self._align(old, new, expected, warps)
         found = found[(correlations > MIN_CORRELATION) & (np.linalg.norm(found.xy - expected, axis=1) < MAX_SHIFT)]
         if len(found) >= MIN_SEEDS:
-            pose, errors = locate_one(pose, map.points(found.points), map.lens, found, np.ones(len(found)), NEAR)
+            pose, errors = locate_one(pose, map.points(found.points), map.lens, found, np.ones(len(found)), NEAR, map.turns_only)
             found = found[errors < 2]
         return Sighting(found, pose, is_corner(found.edges).sum() / max(np.sum(is_inside & is_corner(seen.edges)), 1))
 

@@ -51,17 +51,21 @@ def reduce(
 
 
 @compiled
-def point_blocks(
-    points: np.ndarray, weights: np.ndarray, errors: np.ndarray, jacobians: np.ndarray, blocks: np.ndarray
+def add_blocks(
+    owners: np.ndarray, first: int, weights: np.ndarray, errors: np.ndarray, jacobians: np.ndarray, blocks: np.ndarray
 ) -> None:
-    """Add each observation to its point's `(3, 4)` block: the Hessian, and the gradient beside it."""
-    for n in range(len(points)):
-        for axis in range(2):
-            for i in range(3):
-                weighted = weights[n] * jacobians[n, axis, POINT + i]
-                blocks[points[n], i, 3] += weighted * errors[n, axis]
-                for j in range(3):
-                    blocks[points[n], i, j] += weighted * jacobians[n, axis, POINT + j]
+    """Add each observation to the block of its point or camera: the Hessian, and the gradient in one more column.
+
+    `first` is the Jacobians' column of that point's or camera's first unknown.
+    """
+    size = blocks.shape[1]
+    for n in range(len(owners)):
+        block = blocks[owners[n]]
+        for i in range(size):
+            by_x, by_y = weights[n] * jacobians[n, 0, first + i], weights[n] * jacobians[n, 1, first + i]
+            block[i, size] += by_x * errors[n, 0] + by_y * errors[n, 1]
+            for j in range(size):
+                block[i, j] += by_x * jacobians[n, 0, first + j] + by_y * jacobians[n, 1, first + j]
 
 
 @compiled
@@ -80,7 +84,8 @@ def _reduce(
     coupling: np.ndarray,
     unknowns: np.ndarray,
 ) -> None:
-    lens_start, lens_size = len(gradient) - NUM_PARAMETERS, NUM_PARAMETERS if has_lens else 0
+    lens_size = jacobians.shape[2] - LENS if has_lens else 0
+    lens_start = len(gradient) - lens_size
     for point in range(len(starts) - 1):
         # The unknowns that this point touches, in rising order, and the Hessian's entries between them and the point.
         count = 0

@@ -1,59 +1,88 @@
 """From a shot's keyframes to its adjusted map."""
 
-import numpy as np
+from collections.abc import Callable
 
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from .adjustment import Adjustment, Options
 from .fusing import fuse, misfits
 from .layers import track_votes
-from .lens import LensPrior
+from .lens import FOCAL, LensPrior
 from .loops import close_loops
 from .mapping import Map
 from .odometry import Odometry
 from .revisits import Revisits
 from .tracking import TrackedFrame
+from .turning import lacks_parallax, turning_map
 
 MAX_KEYFRAMES = 512  # in one adjustment, whose time grows with the cube of that
 OVERLAP = 64
-CALIBRATIONS = (8, 16, 32, 64, 128, MAX_KEYFRAMES)  # after so many keyframes, the lens is estimated again
-MAX_LENS_CHANGE = 0.04  # of the focal length or of k1. After more, the earlier keyframes are placed again
+CALIBRATIONS = (8, 16, 32, 64, 128, MAX_KEYFRAMES)  # after so many keyframes, odometry estimates the lens again
+MAX_STEPS = 25
 LOG=lambda *a:0
 
-def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensPrior) -> Map:
-    map = _odometry(keyframes, guessed_poses, prior); LOG('odo',map)
-    adjust(map, prior); LOG('ba',map)
-    close_loops(map); LOG('pg',map)
-    adjust(map, prior); LOG('ba',map)
-    map.add(Revisits(map).nearby()); LOG('near',map)
-    adjust(map, prior, 1e-4); LOG('ba',map)
+def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensPrior, progress: Callable[[float], None]) -> Map:
+    """`guessed_poses` are the model's, one for each keyframe."""
+    votes = track_votes(keyframes, prior.lens.size_hw)
+    forward = _odometry(Map(keyframes, votes, prior.lens), guessed_poses, prior)
+    backward = _odometry(Map(keyframes[::-1], votes, forward.lens), guessed_poses[::-1], prior)
+    better = min(forward, backward, key=lambda run: misfits(run).mean())
+    map = Map(keyframes, votes, better.lens)
+    fuse(forward, backward, map); LOG('odo',map)
+    adjust(map, Options(prior)); LOG('ba',map)
+
+    # Where nothing but an object moved, a map can explain that as travel. The turning map is then the simpler one.
+    turning = turning_map(Map(keyframes, votes, map.lens), guessed_poses)
+    if turning is not None:
+        adjust(turning, Options(prior))
+        map = turning if lacks_parallax(turning, map) else map
+
+    # A revisit's errors are large at first, and must not be given up on.
+    patient = Options(prior, hopeless_noise=HOPE)
+    if close_loops(map):
+        adjust(map, patient)
+    LOG('loops',map)
+    for first in range(2):  # the first half brings the second half's points within reach
+        map.add(Revisits(map).nearby(range(first, len(map), 2)))
+        adjust(map, patient); LOG('near',map)
+    adjust(map, Options(prior), tolerance=1e-4)
+    map.noise[np.bincount(map.seen.points, minlength=len(map.noise)) < 2] = np.inf
     return map
 
-
-def _odometry(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensPrior) -> Map:
-    votes, lens = track_votes(keyframes, prior.lens.size_hw), prior.lens
-    forward = _run(Map(keyframes, votes, lens), guessed_poses, prior)
-    backward = _run(Map(keyframes[::-1], votes, forward.lens), guessed_poses[::-1], prior)
-    best = min(forward, backward, key=lambda run: misfits(run, votes).mean())
-    map = Map(keyframes, votes, best.lens)
-    fuse(forward, backward, votes, map)
-    return map
+HOPE=np.inf
+def adjust(map: Map, options: Options, tolerance: float = 1e-3) -> None:
+    """All keyframes together. A long shot goes in overlapping stretches, after one of them has given the lens."""
+    _run(map, _calibration(map, options), tolerance)
+    for start in range(1, len(map) - OVERLAP, MAX_KEYFRAMES - OVERLAP) if len(map) > MAX_KEYFRAMES else ():
+        free = range(start, min(start + MAX_KEYFRAMES, len(map)))
+        _run(map, map.adjustment(free, map.seen, Options(hopeless_noise=options.hopeless_noise)), tolerance)
 
 
-def _run(map: Map, guessed_poses: np.ndarray, prior: LensPrior) -> Map:
+def focal_uncertainty(map: Map, prior: LensPrior) -> float:
+    """The standard error of the focal length, as a share of it, were all errors independent."""
+    return float(_calibration(map, Options(prior))[0].lens_sigmas()[FOCAL][0])
+
+
+def _odometry(map: Map, guessed_poses: np.ndarray, prior: LensPrior) -> Map:
     odometry = Odometry(map, guessed_poses)
     for count in [count for count in CALIBRATIONS if count < len(map)] + [len(map)]:
         odometry.extend(count)
         if count <= MAX_KEYFRAMES:
-            _adjust_range(map, range(1, count), count, prior, 1e-3)
+            _run(map, map.adjustment(range(1, count), map.seen_by(0, count - 1), Options(prior)), tolerance=3e-3)
     return map
 
 
-def adjust(map: Map, prior: LensPrior, tolerance: float = 1e-3) -> None:
-    """All keyframes together. A long shot goes in overlapping stretches, and keeps the lens that it has."""
-    for start in range(1, max(len(map) - OVERLAP, 2), MAX_KEYFRAMES - OVERLAP):
-        free = range(start, min(start + MAX_KEYFRAMES, len(map)))
-        _adjust_range(map, free, len(map), prior if len(map) <= MAX_KEYFRAMES else None, tolerance)
+def _calibration(map: Map, options: Options) -> tuple[Adjustment, np.ndarray]:
+    """The adjustment of the stretch that turns most, since turning is what shows the lens."""
+    count = min(len(map), MAX_KEYFRAMES)
+    rotations = Rotation.from_matrix(map.world_from_camera[:, :3, :3])
+    turned = np.append(0, (rotations[:-1].inv() * rotations[1:]).magnitude().cumsum())
+    start = int(np.argmax(turned[count - 1 :] - turned[: len(map) - count + 1]))
+    return map.adjustment(range(start + 1, start + count), map.seen_by(start, start + count - 1), options)
 
 
-def _adjust_range(map: Map, free: range, num_placed: int, prior: LensPrior | None, tolerance: float) -> None:
-    seen = map.seen_by(0, num_placed - 1)
-    adjustment, ids = map.adjustment(free, seen, prior)
-    map.accept(adjustment.run(25, tolerance), ids)
+def _run(map: Map, problem: tuple[Adjustment, np.ndarray], tolerance: float) -> None:
+    adjustment, ids = problem
+    if len(ids):
+        map.accept(adjustment.run(MAX_STEPS, tolerance), ids)

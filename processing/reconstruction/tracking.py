@@ -11,7 +11,6 @@ from .matching import MIN_MATCHES, Features, detect, fit_epipolar, match
 from .patches import Templates
 from .pictures import Picture
 
-Q=.5
 KEYFRAME_MOTION = 0.04  # of the median track, over the picture's diagonal
 KEYFRAME_SURVIVAL = 0.7  # the share of the last keyframe's tracks below which a new keyframe is made
 MIN_CORRELATION = 0.8  # with a track's template
@@ -70,6 +69,8 @@ class Tracker:
 
     def _step(self, state: _State, picture: Picture, number: int) -> tuple[_State, _State]:
         """Both frames' tracks. Guesses are tried from the cheapest to the dearest, until one is good."""
+        if not len(state.ids):
+            return state, _empty(picture)
         best = _follow(state, picture, _same_motion(state))
         if best.survival >= GOOD_SURVIVAL:
             return state, best
@@ -81,7 +82,7 @@ class Tracker:
                 return state, best
         if best.homography is not None:  # the few that were found show where the others went
             best = _better(best, _follow(state, picture, Guess.from_homography(state.xy, best.homography)))
-        if (best.survival < POOR_SURVIVAL or len(best.ids) < 4 * MIN_MATCHES) and len(state.ids):
+        if (best.survival < POOR_SURVIVAL or len(best.ids) < 4 * MIN_MATCHES):
             state, best = self._match(state, picture, best)
         is_sound = fit_epipolar(best.xy - best.motion, best.xy)
         return state, _select(best, is_sound) if is_sound.sum() >= MIN_MATCHES else _empty(picture)
@@ -101,7 +102,7 @@ class Tracker:
     def _needs_keyframe(self, state: _State) -> bool:
         if len(state.ids) <= max(KEYFRAME_SURVIVAL * self._tracks_at_keyframe, MIN_MATCHES):
             return True
-        moved = np.quantile(np.linalg.norm(state.xy - state.keyframe_xy, axis=1),Q)
+        moved = np.median(np.linalg.norm(state.xy - state.keyframe_xy, axis=1))
         return bool(moved > KEYFRAME_MOTION * np.hypot(*state.picture.grey.shape))
 
     def _as_keyframe(self, state: _State) -> _State:
@@ -180,5 +181,5 @@ def _finished(state: _State, following: _State) -> TrackedFrame:
     onward[np.searchsorted(state.ids, following.ids)] = following.motion
     velocity = np.where(np.isnan(onward), state.motion, (state.motion + onward) / 2)
     velocity = np.nan_to_num(np.where(np.isnan(velocity), onward, velocity))
-    edges, picture = state.templates.edges(state.warps), state.picture.pack() if state.is_keyframe else None
+    edges, picture = state.templates.edges(state.warps), state.picture.pack() if state.is_keyframe and len(state.ids) >= MIN_MATCHES else None
     return TrackedFrame(state.ids, state.xy, velocity.astype(np.float16), edges.astype(np.float16), picture)

@@ -1,0 +1,78 @@
+"""From a video's frames to a measured `Shot` for each stretch between its cuts."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..cuts import with_cuts
+from ..frames import FrameSource
+from .lens import LensPrior
+from .pictures import Picture
+from .priors import Prior
+from .shots import Shot, measure_shot
+from .tracking import Tracker
+
+Progress = Callable[[float], object]  # is told the share of the work that is done
+TRACKING_SHARE = 0.5  # of a shot's time
+
+
+@dataclass(frozen=True)
+class _Frame:
+    shot: int
+    index: int
+    picture: Picture
+
+
+def measure_shots(
+    source: FrameSource,
+    indices: np.ndarray,
+    prior: Prior,
+    lens_prior: LensPrior,
+    cuts: bool = False,
+    progress: Progress = lambda share: None,
+) -> list[Shot]:
+    """Track the rising `indices`. With `cuts`, each scene cut starts a new shot, with a world and a lens of its own."""
+    shots: list[Shot] = []
+    num_solved = 0
+    matrix = lens_prior.lens.matrix
+
+    def pictures(frames: Iterator[_Frame], tracked: list[int]) -> Iterator[Picture]:
+        for frame in frames:
+            tracked.append(frame.index)
+            progress((num_solved + TRACKING_SHARE * len(tracked)) / len(indices))
+            yield frame.picture
+
+    def measure(frames: Iterator[_Frame]) -> Shot:
+        tracked: list[int] = []
+        tracker = Tracker(lambda row: matrix @ prior.turn(tracked[row - 1], tracked[row]) @ np.linalg.inv(matrix))
+        tracks = list(tracker.run(pictures(frames, tracked)))
+
+        def report(share: float) -> None:
+            progress((num_solved + len(tracked) * (TRACKING_SHARE + (1 - TRACKING_SHARE) * share)) / len(indices))
+
+        return measure_shot(np.array(tracked), tracks, prior, lens_prior, report)
+
+    # The matrices are small. BLAS's threads would spin between them, on the cores that decoding and tracking need.
+    with threadpool_limits(1, "blas"):
+        for _, frames in groupby(_read(source, indices, lens_prior.lens.size_hw, cuts), lambda frame: frame.shot):
+            shots.append(measure(frames))
+            num_solved += len(shots[-1].indices)
+    progress(1.0)
+    return shots
+
+
+def _read(source: FrameSource, indices: np.ndarray, size_hw: tuple[int, int], cuts: bool) -> Iterator[_Frame]:
+    def prepare(_: int, frame: np.ndarray) -> Picture:
+        return Picture.from_frame(frame, size_hw)
+
+    if cuts:
+        pictures = with_cuts(source, indices.tolist(), prepare, spare_blanks=True)
+    else:
+        pictures = ((picture, False) for picture in source.stream(indices.tolist(), prepare))
+    shot = 0
+    for index, (picture, is_cut) in zip(indices.tolist(), pictures, strict=True):
+        shot += is_cut
+        yield _Frame(shot, index, picture)

@@ -1,0 +1,86 @@
+"""A video's measured shots, and the trajectory that they give."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..frames import FrameSource
+from ..matrices import pinhole
+from ..trajectory import Trajectory
+from .lens import Lens, LensPrior
+from .pictures import is_turned, working_size
+from .shots import Shot
+
+MAX_OFF_CENTRE = 0.2  # of a given principal point, over the side. More is a calibration for another size
+# Between a photograph's camera and that of its copy turned to lie as the others do, by `np.rot90`.
+TURNED_FROM_UPRIGHT = np.array([[0, 1, 0, 0], [-1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1.0]])
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """`is_metric` says whether the model's path, which gave the shots their scale, is in metres."""
+
+    source: FrameSource
+    shots: list[Shot]
+    is_metric: bool = False
+
+    def trajectory(self, indices: np.ndarray | None = None) -> Trajectory:
+        """Of the tracked frames among `indices`, or of all. Each shot is a segment."""
+        parts = []
+        for shot in self.shots:
+            rows = np.arange(len(shot.indices)) if indices is None else np.flatnonzero(np.isin(shot.indices, indices))
+            if len(rows):
+                parts.append(self.shot_trajectory(shot, rows, segment=len(parts)))
+        return Trajectory.concatenate(parts).with_files(self.source)
+
+    def shot_trajectory(self, shot: Shot, rows: np.ndarray, segment: int = 0, guess_focal: bool = False) -> Trajectory:
+        """A focal length that the motion did not show is left unknown, unless `guess_focal` is set."""
+        indices, poses = shot.indices[rows], shot.world_from_camera[rows]
+        intrinsics, distortion = np.full((len(rows), 3, 3), np.nan), np.zeros((len(rows), 5))
+        sizes_hw = self.source.sizes_hw(indices)
+        for size_hw in np.unique(sizes_hw, axis=0):
+            is_of_size, lens = (sizes_hw == size_hw).all(1), shot.lens
+            if is_turned(size_hw, lens.size_hw):
+                poses[is_of_size], lens = poses[is_of_size] @ TURNED_FROM_UPRIGHT, lens.turned_back()
+            if shot.has_focal or guess_focal:
+                intrinsics[is_of_size], distortion[is_of_size] = lens.intrinsics(size_hw), lens.distortion
+        return Trajectory(
+            poses,
+            intrinsics,
+            self.source.size_hw,
+            indices,
+            self.source.timestamps[indices],
+            self.is_metric and all(one.has_scale for one in self.shots),
+            np.full(len(rows), segment),
+            shot.is_measured[rows],
+            distortion,
+        )
+
+
+def lens_prior(source: FrameSource, intrinsics: ArrayLike | None = None, distortion: ArrayLike | None = None) -> LensPrior:
+    """From what a user knows of the camera. `refine` describes the arguments."""
+    lens = Lens.usual(working_size(source.size_hw))
+    if intrinsics is not None:
+        lens = lens.with_intrinsics(_checked_intrinsics(np.array(intrinsics, float), source), source.size_hw)
+    if distortion is not None:
+        values = np.array(distortion, float).ravel()
+        if not (1 <= len(values) <= 5 and np.isfinite(values).all()):
+            raise ValueError(f"Bad distortion {values.tolist()}; give OpenCV's k1 k2 p1 p2 k3, or the first of them.")
+        if intrinsics is None and values.any():
+            raise ValueError("Distortion holds only with the intrinsics that it was measured with; give those too.")
+        lens = replace(lens, distortion=np.pad(values, (0, 5 - len(values))))
+    return LensPrior.of(lens, intrinsics is not None, distortion is not None)
+
+
+def _checked_intrinsics(values: np.ndarray, source: FrameSource) -> np.ndarray:
+    matrix = pinhole(*values.ravel()) if values.size == 4 else values
+    if matrix.shape != (3, 3) or not np.isfinite(matrix).all() or not (matrix.diagonal() > 0).all():
+        raise ValueError(f"Bad intrinsics {values.tolist()}; give [fx, fy, cx, cy] or a 3x3 matrix, in pixels.")
+    (height, width), (cx, cy) = source.size_hw, matrix[:2, 2]
+    if max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > MAX_OFF_CENTRE:
+        raise ValueError(
+            f"The intrinsics put the centre at ({cx:g}, {cy:g}), but {source.name} is {width} wide and {height} high "
+            "when upright; give them in those pixels."
+        )
+    return matrix

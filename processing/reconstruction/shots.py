@@ -1,0 +1,106 @@
+"""Every frame of one shot: its pose from the pixels where they give one, and from the model's path where not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ..matrices import interpolate
+from .bridging import bridge_gaps, place_groups
+from .lens import Lens, LensPrior
+from .locating import MAX_ERROR, NEAR, locate
+from .mapping import MAX_NOISE, MIN_SHARED, Map, observations_of
+from .patches import is_corner
+from .priors import Prior
+from .projection import Observations, errors
+from .solving import focal_uncertainty, solve
+from .summaries import spread_area
+from .tracking import TrackedFrame
+
+FRAMES_AT_ONCE = 64
+MIN_CORNERS = 6  # among the tracks that bear a pose out; the rest may be edges
+MIN_SPREAD = 0.5  # of those tracks' area, over that of the tracks that disagree. Less is an object, not the scene
+MAX_FOCAL_UNCERTAINTY = 0.005
+
+
+@dataclass(frozen=True)
+class Shot:
+    """
+    Args:
+        indices: The source's frames that were tracked. The next three have a row for each.
+        groups: Measured poses with the same number are tied together by the pixels. It is -1 for the others.
+        keyframes: The rows of the map's keyframes.
+        map: None if nothing could be tracked.
+        has_focal: Whether the lens's focal length was given, or shown by the motion.
+        has_scale: Whether lengths are in the prior's unit.
+    """
+
+    indices: np.ndarray
+    frames: list[TrackedFrame]
+    world_from_camera: np.ndarray
+    groups: np.ndarray
+    lens: Lens
+    keyframes: np.ndarray
+    map: Map | None = None
+    has_focal: bool = False
+    has_scale: bool = True
+
+    @property
+    def is_measured(self) -> np.ndarray:
+        return self.groups >= 0
+
+
+def measure_shot(indices: np.ndarray, frames: list[TrackedFrame], prior: Prior, lens_prior: LensPrior, progress: Callable[[float], None]) -> Shot:
+    guessed = prior.poses_at(indices)
+    keyframes = np.flatnonzero([frame.picture is not None for frame in frames])
+    is_focal_given = lens_prior.has_intrinsics
+    unmeasured = Shot(indices, frames, guessed, np.full(len(frames), -1), lens_prior.lens, keyframes, None, is_focal_given)
+    tracked = [frames[row] for row in keyframes]
+    if not any(len(np.intersect1d(one.track_ids, other.track_ids)) >= MIN_SHARED for one, other in pairwise(tracked)):
+        return unmeasured
+
+    map = solve(tracked, guessed[keyframes], lens_prior, progress)
+    has_focal = focal_uncertainty(map, lens_prior) < MAX_FOCAL_UNCERTAINTY
+    has_scale, step_scale = place_groups(map, indices[keyframes], prior)
+    nearest = np.arange(len(frames)).clip(keyframes[0], keyframes[-1])
+    poses, groups = interpolate(keyframes, map.world_from_camera, nearest), np.full(len(frames), -1)
+    point_groups = map.groups()[map.hosts]
+    for start in range(0, len(frames), FRAMES_AT_ONCE):
+        rows = slice(start, start + FRAMES_AT_ONCE)
+        poses[rows], groups[rows] = _locate_frames(map, frames[rows], poses[rows], point_groups)
+    if not (groups >= 0).any():
+        return unmeasured
+
+    poses = bridge_gaps(poses, groups >= 0, guessed, step_scale)
+    new_from_old = guessed[0] @ np.linalg.inv(poses[0])
+    map.world_from_camera = new_from_old @ map.world_from_camera
+    return Shot(indices, frames, new_from_old @ poses, groups, map.lens, keyframes, map, has_focal, has_scale)
+
+
+def _locate_frames(
+    map: Map, frames: list[TrackedFrame], poses: np.ndarray, point_groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's pose from the map's points, and its group. Keyframes keep the poses that the adjustment gave."""
+    seen = observations_of(frames)
+    seen = seen[seen.points < len(map.noise)]
+    seen = seen[np.isfinite(map.noise[seen.points])]
+    is_between = np.array([frame.picture is None for frame in frames])
+    sound = map.sound(seen[is_between[seen.cameras]])
+    weights = map.votes[sound.points] / map.noise[sound.points] ** 2
+    poses = locate(poses, map.points(), map.lens, sound, weights, (10.0, *NEAR), map.turns_only)
+
+    found = np.linalg.norm(errors(poses, map.points(), map.lens, seen), axis=1)
+    agrees = (found < MAX_ERROR) & (map.noise[seen.points] < MAX_NOISE)
+    groups = np.full(len(frames), -1)
+    for number, rows in enumerate(np.split(np.arange(len(seen)), np.searchsorted(seen.cameras, range(1, len(frames))))):
+        if _is_borne_out(seen[rows], agrees[rows]):
+            groups[number] = np.bincount(point_groups[seen.points[rows][agrees[rows]]]).argmax()
+    return poses, groups
+
+
+def _is_borne_out(seen: Observations, agrees: np.ndarray) -> bool:
+    if agrees.sum() < MIN_SHARED or is_corner(seen.edges[agrees]).sum() < MIN_CORNERS:
+        return False
+    is_disputed = np.sum(~agrees) > max(MIN_SHARED, agrees.sum() / 5)
+    return not is_disputed or spread_area(seen.xy[agrees]) > MIN_SPREAD * spread_area(seen.xy[~agrees])
