@@ -7,9 +7,10 @@ direction reaches those places with a good map.
 import numpy as np
 
 from .mapping import MAX_NOISE, MIN_SHARED, Map
+from .patches import cornerness, is_corner
 
 FULL_EVIDENCE = 9  # spare coordinates of a track, beyond those that its point uses up
-SWITCH_COST = 0.2  # in the units of `misfits`
+SWITCH_COST = 0.5  # in the units of `misfits`
 
 
 def misfits(map: Map) -> np.ndarray:
@@ -20,7 +21,7 @@ def misfits(map: Map) -> np.ndarray:
     seen = map.seen[map.hosts[map.seen.points] < map.seen.cameras]
     lengths = np.bincount(seen.points)[seen.points]
     evidence = np.minimum(2 * lengths - 1, FULL_EVIDENCE) / FULL_EVIDENCE  # a short track fits almost any motion
-    weights = map.first_votes[seen.points] * evidence
+    weights = map.first_votes[seen.points] * evidence * cornerness(seen.edges)
     precision = np.bincount(seen.cameras, weights / map.noise[seen.points] ** 2, len(map))
     mean_precision = precision / np.bincount(seen.cameras, weights, len(map)).clip(1e-9)
     return -np.log(np.where(map.starts_piece, 0, mean_precision) + MAX_NOISE**-2)[1:]
@@ -63,7 +64,8 @@ def _choose(costs: np.ndarray) -> np.ndarray:
 def _length_ratio(forward: Map, backward: Map, keyframe: int) -> float:
     """A length in the forward run over the same length in the backward one, around a keyframe."""
     mirrored = len(forward) - 1 - keyframe
-    ids = np.intersect1d(forward.seen_by(keyframe).points, backward.seen_by(mirrored).points)
+    seen = forward.seen_by(keyframe)
+    ids = np.intersect1d(seen.points[is_corner(seen.edges)], backward.seen_by(mirrored).points)
     ids = ids[np.maximum(forward.noise[ids], backward.noise[ids]) < MAX_NOISE]
     inverse_depths = np.array([forward.inverse_depths(ids, keyframe), backward.inverse_depths(ids, mirrored)])
     inverse_depths = inverse_depths[:, (inverse_depths > 0).all(0)]

@@ -26,6 +26,7 @@ class Map:
         usual_inverse_depths: Of what each keyframe sees. It is the local unit of length.
         first_votes, votes: Each point's say by `track_votes`, and as it is now.
         turns_only: Whether all keyframes are in one place.
+        revisited: Pairs of keyframes, far apart in time, that share points.
         starts_piece: Which keyframes no tracks tie to the one before.
     """
 
@@ -33,6 +34,7 @@ class Map:
         self.first_votes, self.votes, self.lens = votes, votes.copy(), lens
         self.pictures = [frame.picture for frame in keyframes if frame.picture is not None]
         self.turns_only = False
+        self.revisited: list[tuple[int, int]] = []
         self.corners = [frame.xy for frame in keyframes]
         self.world_from_camera = np.tile(np.eye(4), (len(keyframes), 1, 1))
         self.usual_inverse_depths = np.ones(len(keyframes))

@@ -16,26 +16,29 @@ MAX_EPIPOLAR_ERROR = 2.5  # pixels; lenient, since the lens is not yet known
 @dataclass(frozen=True)
 class Features:
     xy: np.ndarray  # (features, 2)
-    descriptors: np.ndarray  # (features, 128), RootSIFT of unit length
+    sift: np.ndarray  # (features, 128), uint8
+
+    @property
+    def descriptors(self) -> np.ndarray:
+        """RootSIFT, of unit length."""
+        return np.sqrt(self.sift / self.sift.sum(1, keepdims=True, dtype=np.float32).clip(1))
 
 
 def detect(picture: Picture) -> Features:
     # The low threshold finds something on bare walls; elsewhere the strongest features win anyway.
     sift = cv2.SIFT.create(NUM_FEATURES, contrastThreshold=0.01, enable_precise_upscale=True)
     keypoints, descriptors = sift.detectAndCompute(picture.equalised, None)
-    return Features(np.array([keypoint.pt for keypoint in keypoints], np.float32).reshape(-1, 2), _root(descriptors))
+    return Features(np.array([keypoint.pt for keypoint in keypoints], np.float32).reshape(-1, 2), _as_bytes(descriptors))
 
 
 def describe(picture: Picture, xy: np.ndarray) -> Features:
     """Upright descriptors of one size at given places. That is several times faster than `detect`."""
     keypoints = [cv2.KeyPoint(x, y, 1.6, 0) for x, y in (xy / 2).tolist()]
-    return Features(xy, _root(cv2.SIFT.create().compute(cv2.pyrDown(picture.grey), keypoints)[1]))
+    return Features(xy, _as_bytes(cv2.SIFT.create().compute(cv2.pyrDown(picture.grey), keypoints)[1]))
 
 
-def _root(descriptors: np.ndarray | None) -> np.ndarray:
-    if descriptors is None:
-        return np.zeros((0, 128), np.float32)
-    return np.sqrt(descriptors / descriptors.sum(1, keepdims=True).clip(1))
+def _as_bytes(descriptors: np.ndarray | None) -> np.ndarray:
+    return np.zeros((0, 128), np.uint8) if descriptors is None else descriptors.astype(np.uint8)
 
 
 def match(first: Features, second: Features) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from .adjustment import Bundle, Options
 from .locating import FAR, MAX_ERROR, NEAR, locate, locate_one
 from .mapping import MIN_SHARED, Map
+from .patches import cornerness
 from .projection import Observations
 from .summaries import weighted_median
 from .two_views import epipolar_cost, fit_turn, motions, triangulate
@@ -65,7 +66,7 @@ class Odometry:
         is_shaky = np.sum(has_depth & (map.noise[seen.points] < 1)) < 3 * MIN_SHARED or keyframe - self.piece_start < 4
         anchor, ids, rays = self._widest_pair(keyframe)
         if len(ids) >= MIN_SHARED:
-            votes = map.votes[ids]
+            votes = map.votes[ids] * cornerness(seen.edges[np.searchsorted(seen.points, ids)]).clip(0.01)
             favoured = _draw(votes, keyframe)
             own_cost = epipolar_cost(map.relative(keyframe, anchor), *rays, map.lens.focal, votes)
             for motion in motions(rays[0][favoured], rays[1][favoured], map.lens.focal, with_planes=is_shaky):

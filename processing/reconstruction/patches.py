@@ -14,7 +14,7 @@ RADIUS = 7
 SIDE = 2 * RADIUS + 1
 MAX_STEPS = 8
 CONVERGED = 0.03  # pixels
-CORNER_RATIO, POWER = 0.4, 1.5
+CORNER_RATIO = 0.4  # of the weakest to the strongest direction's squared gradients, from which a patch cannot slide
 WARP_DAMPING = 0.03  # a corner looks the same at any size, so the warp needs a reason to stay as it was
 
 _OFFSETS_Y, _OFFSETS_X = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1].reshape(2, -1).astype(np.float32)
@@ -60,7 +60,7 @@ class Templates:
         difference, across = np.hypot(xx - yy, 2 * xy), np.arctan2(2 * xy, xx - yy) / 2
         weak_over_strong = ((xx + yy - difference) / (xx + yy + difference)).clip(0)
         along = np.einsum("pij,jp->pi", warps, [-np.sin(across), np.cos(across)])
-        trust = np.minimum(weak_over_strong / CORNER_RATIO, 1) ** POWER
+        trust = np.clip((weak_over_strong / CORNER_RATIO) ** 1.5, 0.001, 1)
         return along * (np.sqrt(1 - trust) / (np.linalg.norm(along, axis=1) + 1e-9))[:, None]
 
     def align(self, image: np.ndarray, xy: np.ndarray, warps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -75,9 +75,13 @@ class Templates:
         return xy, warps, correlations
 
 
+def cornerness(edges: np.ndarray) -> np.ndarray:
+    """For the result of `Templates.edges`: the share of an error along the patch's weak direction that counts."""
+    return 1 - edges[:, 0] ** 2 - edges[:, 1] ** 2
+
+
 def is_corner(edges: np.ndarray) -> np.ndarray:
-    """For the result of `Templates.edges`: whether an error along the patch's weak direction counts at least a third."""
-    return (edges**2).sum(1) < 2 / 3
+    return cornerness(edges) > 1 / 3
 
 
 @compiled

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from .flow import Flow, Guess
+from .flow import LEVELS, Flow, Guess
 from .locating import NEAR, locate_one
 from .mapping import Map
 from .patches import Templates, is_corner
@@ -27,8 +27,9 @@ NUM_PARTNERS = 2
 MIN_NEW = 30  # points that a partner must have in view, and that the keyframe does not see yet
 MAX_VIEW_CHANGE = 0.7  # the distance between the cameras, over that to the points
 MIN_SEEDS = 8  # points found by optical flow, from which the rest are predicted
-MAX_DRIFT = 0.04  # how far points may be from where the map expects them, over the longer side
-GOOD_SHARE, MIN_SHARE = 0.5, 0.2  # of the points in view that are found
+MIN_CORNERS = 12
+DRIFT_FREE_STEPS = 12  # over so few keyframes, a point is where the map expects it
+GOOD_SHARE, MIN_SHARE = 0.35, 0.2  # of the points in view that are found
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -36,10 +37,12 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(function, items))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sighting:
     """An old keyframe's points in a new one, and the pose that they give the new one."""
 
+    old: int
+    new: int
     seen: Observations
     world_from_camera: np.ndarray
     share: float  # of the corners in view that were found
@@ -47,6 +50,10 @@ class Sighting:
     @property
     def num_corners(self) -> int:
         return int(is_corner(self.seen.edges).sum())
+
+    @property
+    def is_sound(self) -> bool:
+        return self.num_corners >= MIN_CORNERS and self.share >= MIN_SHARE
 
 
 class Revisits:
@@ -62,20 +69,20 @@ class Revisits:
         badness = (seen.edges**2).sum(1) + self.map.noise[seen.points]
         return seen[np.sort(np.argsort(badness, kind="stable")[:MAX_POINTS])]
 
-    def nearby(self, keyframes: range) -> list[Observations]:
-        """New observations, for keyframes that the map already puts in front of older keyframes' points."""
+    def nearby(self, first: int) -> list[Sighting]:
+        """For every second keyframe from `first` on, if the map already puts it in front of older keyframes' points."""
         map, poses, groups = self.map, self.map.world_from_camera, self.map.groups()
         targets = poses[:, :3, 3] + poses[:, :3, 2] / map.usual_inverse_depths[:, None]
         _, neighbours = KDTree(targets).query(targets, range(1, min(NUM_NEIGHBOURS, len(map)) + 1))
 
-        def revisit(new: int) -> list[Observations]:
+        def revisit(new: int) -> list[Sighting]:
             near = neighbours[new]
             baselines = np.linalg.norm(poses[near, :3, 3] - poses[new, :3, 3], axis=1) * map.usual_inverse_depths[near]
             near = near[(near < new - 1) & (groups[near] == groups[new]) & (baselines < MAX_VIEW_CHANGE)]
             sightings = [self._sight_nearby(old, new) for old in self._partners(np.sort(near), new)]
-            return [one.seen for one in sightings if one.share > MIN_SHARE and one.num_corners >= MIN_SEEDS]
+            return [one for one in sightings if one.is_sound]
 
-        return [found for each in in_parallel(revisit, keyframes) for found in each]
+        return [found for each in in_parallel(revisit, range(first, len(map), 2)) for found in each]
 
     def _partners(self, candidates: np.ndarray, new: int) -> list[int]:
         """Of the keyframes with points to offer, a few from the oldest to the latest, each the best of its time."""
@@ -91,18 +98,14 @@ class Revisits:
     def _sight_nearby(self, old: int, new: int) -> Sighting:
         pose = self.map.world_from_camera[new]
         direct = self.sight(old, new, pose)
-        if direct.share > GOOD_SHARE:
+        if direct.share > GOOD_SHARE or new - old <= DRIFT_FREE_STEPS:
             return direct
         # Drift may have put the points out of the patches' reach.
         xy = project(pose, self.map.points(self.points[old].points), self.map.lens)
         is_inside = self._is_inside(xy)
         guess = Guess.from_matches(self.points[old].xy, self.points[old].xy[is_inside], xy[is_inside])
-        searched = guess and self.search(old, new, guess)
-        if not searched or searched.num_corners <= direct.num_corners:
-            return direct
-        expected = project(pose, self.map.points(searched.seen.points), self.map.lens)
-        is_near = np.median(np.linalg.norm(expected - searched.seen.xy, axis=1)) < MAX_DRIFT * max(self.map.lens.size_hw)
-        return searched if is_near else direct
+        searched = None if guess is None else self.search(old, new, replace(guess, levels=LEVELS))
+        return searched if searched and searched.num_corners > direct.num_corners else direct
 
     def search(self, old: int, new: int, guess: Guess) -> Sighting | None:
         """From a rough guess: optical flow finds a few points, they give a pose, and the pose finds the rest."""
@@ -114,7 +117,10 @@ class Revisits:
         if len(seeds) < MIN_SEEDS:
             return None
         pose, is_inlier = self.map.locate_robustly(seeds)
-        return self.sight(old, new, pose) if is_inlier.sum() >= MIN_SEEDS else None
+        if is_inlier.sum() < MIN_SEEDS:
+            return None
+        sighting = self.sight(old, new, pose)
+        return sighting if sighting.is_sound else None
 
     def sight(self, old: int, new: int, pose: np.ndarray) -> Sighting:
         """From a pose that is right to a few pixels."""
@@ -137,7 +143,7 @@ class Revisits:
         if len(found) >= MIN_SEEDS:
             pose, errors = locate_one(pose, map.points(found.points), map.lens, found, np.ones(len(found)), NEAR, map.turns_only)
             found = found[errors < 2]
-        return Sighting(found, pose, is_corner(found.edges).sum() / max(np.sum(is_inside & is_corner(seen.edges)), 1))
+        return Sighting(old, new, found, pose, is_corner(found.edges).sum() / max(np.sum(is_inside & is_corner(seen.edges)), 1))
 
     def _align(self, old: int, new: int, xy: np.ndarray, warps: np.ndarray) -> tuple[Observations, np.ndarray]:
         templates, ids = self._templates(old), self.points[old].points

@@ -1,6 +1,7 @@
 """From a shot's keyframes to its adjusted map."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -12,6 +13,7 @@ from .lens import FOCAL, LensPrior
 from .loops import close_loops
 from .mapping import Map
 from .odometry import Odometry
+from .retrieval import lookalikes
 from .revisits import Revisits
 from .tracking import TrackedFrame
 from .turning import lacks_parallax, turning_map
@@ -26,6 +28,7 @@ def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensP
     """`guessed_poses` are the model's, one for each keyframe."""
     votes = track_votes(keyframes, prior.lens.size_hw)
     forward = _odometry(Map(keyframes, votes, prior.lens), guessed_poses, prior)
+    progress(0.3)
     backward = _odometry(Map(keyframes[::-1], votes, forward.lens), guessed_poses[::-1], prior)
     better = min(forward, backward, key=lambda run: misfits(run).mean())
     map = Map(keyframes, votes, better.lens)
@@ -39,18 +42,19 @@ def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensP
         map = turning if lacks_parallax(turning, map) else map
 
     # A revisit's errors are large at first, and must not be given up on.
-    patient = Options(prior, hopeless_noise=HOPE)
-    if close_loops(map):
-        adjust(map, patient)
-    LOG('loops',map)
-    for first in range(2):  # the first half brings the second half's points within reach
-        map.add(Revisits(map).nearby(range(first, len(map), 2)))
-        adjust(map, patient); LOG('near',map)
+    patient = Options(prior, hopeless_noise=np.inf)
+    # Each search brings the next one's points within reach.
+    searches = [lookalikes, partial(Revisits.nearby, first=0), partial(Revisits.nearby, first=1)]
+    for number, search in enumerate(searches):
+        progress(0.6 + 0.1 * number)
+        if close_loops(map, search(Revisits(map))):
+            adjust(map, patient)
+        LOG('near',map)
     adjust(map, Options(prior), tolerance=1e-4)
     map.noise[np.bincount(map.seen.points, minlength=len(map.noise)) < 2] = np.inf
     return map
 
-HOPE=np.inf
+
 def adjust(map: Map, options: Options, tolerance: float = 1e-3) -> None:
     """All keyframes together. A long shot goes in overlapping stretches, after one of them has given the lens."""
     _run(map, _calibration(map, options), tolerance)
