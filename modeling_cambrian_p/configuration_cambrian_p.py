@@ -22,6 +22,7 @@ class CambrianPConfig(PreTrainedConfig):
         pose_hidden_size: The head's width. By default the language model's, up to 2048.
         pose_causal: Whether a frame's pose is blind to later frames, so that streaming equals the offline pass.
         is_metric: Whether translations are metres.
+        has_steady_scale: Whether they are in one unit in every pass, though it is not metres on real video.
         trained_frames: The most frames that a posed training sample had. Longer videos go in windows of this many.
         trained_spacing: The longest mean time between such a sample's frames, in seconds.
         pose_loss: Fields of `PoseLossSettings`. Empty means the paper's loss.
@@ -45,6 +46,7 @@ class CambrianPConfig(PreTrainedConfig):
     pose_num_passes: int = 4
     pose_causal: bool = True
     is_metric: bool = False
+    has_steady_scale: bool = False
     trained_frames: int | None = None
     trained_spacing: float | None = None
     pose_loss: dict[str, Any] | None = None

@@ -11,6 +11,7 @@ from .files import text_lines, write_text
 from .frames import natural_key
 from .matrices import from_quaternions, pinhole, to_quaternions
 
+NUMBERED = "image ids are frame indices plus 1"  # our own models say so, since a file's name need not
 # By model id: the name, the number of parameters, and whether one focal length serves both axes.
 _MODELS = (
     *(("SIMPLE_PINHOLE", 3, True), ("PINHOLE", 4, False), ("SIMPLE_RADIAL", 4, True), ("RADIAL", 5, True)),
@@ -25,6 +26,23 @@ class ColmapModel:
     camera_from_world: np.ndarray  # (images, 4, 4)
     intrinsics: np.ndarray  # (images, 3, 3); NaN for a fisheye, which has no pinhole field of view
     size_hw: tuple[int, int]
+    ids: np.ndarray
+
+
+@dataclass(frozen=True)
+class Camera:
+    size_hw: np.ndarray
+    intrinsics: np.ndarray
+    distortion: np.ndarray  # k1, k2, p1, p2, k3
+
+    def as_text(self) -> str:
+        """In the simplest model that holds it."""
+        model, values = "PINHOLE", self.intrinsics[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
+        if self.distortion[4]:
+            model, values = "FULL_OPENCV", [*values, *self.distortion.tolist(), 0, 0, 0]
+        elif self.distortion.any():
+            model, values = "OPENCV", [*values, *self.distortion[:4].tolist()]
+        return " ".join(map(str, [model, *self.size_hw[::-1].tolist(), *values]))
 
 
 def is_colmap_model(folder: Path) -> bool:
@@ -38,13 +56,14 @@ def read_colmap(folder: Path) -> ColmapModel:
     try:
         cameras, images = (_read_binary if (folder / "images.bin").is_file() else _read_text)(folder)
         images.sort(key=lambda image: natural_key(image[0]))
-        poses = np.array([pose for _, _, pose in images])
+        poses = np.array([pose for _, _, pose, _ in images])
         intrinsics = {camera: _intrinsics(model, values) for camera, (model, _, values) in cameras.items()}
         return ColmapModel(
-            [name for name, _, _ in images],
+            [name for name, *_ in images],
             from_quaternions(poses[:, [1, 2, 3, 0]], poses[:, 4:]),
-            np.array([intrinsics[camera] for _, camera, _ in images]),
+            np.array([intrinsics[camera] for _, camera, *_ in images]),
             cameras[images[0][1]][1],
+            np.array([number for *_, number in images]),
         )
     except (struct.error, ValueError, IndexError, KeyError) as error:
         raise ValueError(f"{folder} is an empty or damaged COLMAP model ({error}); export it again.") from error
@@ -67,7 +86,7 @@ def _read_text(folder: Path) -> tuple[dict[int, Any], list[Any]]:
     for line in lines:
         if line.strip() and not line.startswith("#"):
             fields = line.strip().split(maxsplit=9)
-            images.append((fields[9], int(fields[8]), list(map(float, fields[1:8]))))
+            images.append((fields[9], int(fields[8]), list(map(float, fields[1:8])), int(fields[0])))
             points = next(lines, "").split()  # this line counts even if it is empty
             if len(points) % 3:
                 raise ValueError(f"no line of 2-D points follows {fields[9]}")
@@ -85,23 +104,30 @@ def _read_binary(folder: Path) -> tuple[dict[int, Any], list[Any]]:
             cameras[camera] = _MODELS[model][0], (height, width), list(take(file, f"{_MODELS[model][1]}d"))
     with (folder / "images.bin").open("rb") as file:
         for _ in range(*take(file, "Q")):
-            _, *pose, camera = take(file, "i7di")
+            number, *pose, camera = take(file, "i7di")
             name = b"".join(iter(lambda: take(file, "c")[0], b"\0")).decode()
             file.seek(24 * take(file, "Q")[0], 1)
-            images.append((name, camera, pose))
+            images.append((name, camera, pose, number))
     return cameras, images
 
 
-def write_colmap(model: ColmapModel, folder: Path, comment: str) -> None:
-    """A text model with one pinhole camera for each image."""
+def write_colmap(
+    folder: Path,
+    indices: np.ndarray,
+    names: list[str],
+    camera_from_world: np.ndarray,
+    cameras: list[Camera],
+    comment: str,
+) -> None:
+    """A text model without points. Equal cameras are shared, and an image's id is its frame's index plus 1."""
     if (folder / "images.bin").exists():
         raise FileExistsError(f"{folder} holds a binary COLMAP model, which would hide this one; name another folder.")
-    height, width = model.size_hw
-    cameras, images = [f"# {comment}"], [f"# {comment}"]
-    poses = np.hstack([to_quaternions(model.camera_from_world)[:, [3, 0, 1, 2]], model.camera_from_world[:, :3, 3]])
-    for number, (name, pose, matrix) in enumerate(zip(model.names, poses, model.intrinsics, strict=True), 1):
-        values = matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
-        cameras.append(" ".join(map(str, [number, "PINHOLE", width, height, *values])))
-        images += [" ".join(map(str, [number, *pose.tolist(), number, name])), ""]
-    for name, lines in (("cameras", cameras), ("images", images), ("points3D", [f"# {comment}"])):
-        write_text(folder / f"{name}.txt", "\n".join(lines) + "\n")
+    camera_ids: dict[str, int] = {}
+    images = []
+    poses = np.hstack([to_quaternions(camera_from_world)[:, [3, 0, 1, 2]], camera_from_world[:, :3, 3]])
+    for index, name, pose, camera in zip(indices.tolist(), names, poses.tolist(), cameras, strict=True):
+        camera_id = camera_ids.setdefault(camera.as_text(), len(camera_ids) + 1)
+        images += [" ".join(map(str, [index + 1, *pose, camera_id, name])), ""]
+    camera_lines = [f"# {NUMBERED}", *(f"{number} {text}" for text, number in camera_ids.items())]
+    for name, lines in (("cameras", camera_lines), ("images", images), ("points3D", [])):
+        write_text(folder / f"{name}.txt", "\n".join([f"# {comment}", *lines]) + "\n")

@@ -40,7 +40,9 @@ def with_cuts(
     for index, small, converted in source.stream(range(indices[0], indices[-1] + 1), prepare):
         recent.append(small)
         for cut in detector.process_frame(_timecode(source, index), small):
-            if not (spare_blanks and _loses_detail(recent[cut.frame_num - index - 2], recent[cut.frame_num - index - 1])):
+            if not (
+                spare_blanks and _loses_detail(recent[cut.frame_num - index - 2], recent[cut.frame_num - index - 1])
+            ):
                 cuts.append(cut.frame_num)
         if index in wanted:
             held.append((index, converted))

@@ -28,7 +28,10 @@ def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str, fr
     paths.axes[0].legend(loc="best")
     paths.colorbar(dots, ax=paths.axes, label="time (s)", shrink=0.8)
     scale = "metres" if trajectory.is_metric else "arbitrary scale"
-    heading = f"{title or 'Camera path'}: {len(trajectory)} poses, {scale}; arrows show where the camera looks"
+    measured = f"{trajectory.is_measured.sum() or 'none'} measured, "
+    heading = (
+        f"{title or 'Camera path'}: {len(trajectory)} poses, {measured}{scale}; arrows show where the camera looks"
+    )
     figure.suptitle(heading, parse_math=False)
     if path is not None:
         with replacing(path) as partial:
@@ -51,6 +54,8 @@ def draw_path(panel: Any, trajectory: Any, reference: Any, axes: list[int], is_c
         panel.plot(*part.T, color="tab:blue", linewidth=1.5, label=None if number else "path")
         panel.plot(*part[0], "*", color="tab:red", markersize=14, zorder=4, label=None if number else "start")
     dots = panel.scatter(*points.T, c=trajectory.timestamps - trajectory.timestamps[0], s=18, zorder=3)
+    if trajectory.is_measured.any() and len(guessed := points[~trajectory.is_measured]):
+        panel.plot(*guessed.T, "x", color="tab:red", markersize=5, zorder=3.5, label="not measured")
     shown = slice(None, None, -(-len(points) // 40))
     directions = trajectory.world_from_camera[shown, :3, 2][:, axes] * [1, -1 if axes[1] == 1 else 1]
     panel.quiver(*points[shown].T, *directions.T, color="tab:orange", scale=2.6, scale_units="inches", width=0.004)

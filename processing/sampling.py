@@ -18,6 +18,19 @@ def uniform_indices(length: int, num_frames: int, repeat: bool = False) -> np.nd
     return np.arange(count) * (length - 1) // max(count - 1, 1)
 
 
+def chosen_indices(
+    timestamps: np.ndarray, num_frames: int | None, fps: float | None, all_frames: bool
+) -> np.ndarray | None:
+    """The frames that a user asked for in one of these three ways; None if in none."""
+    if (num_frames is not None) + (fps is not None) + all_frames > 1:
+        raise ValueError("Give only one of num_frames, fps and all_frames.")
+    if fps is not None:
+        return indices_at_rate(timestamps, fps)
+    if num_frames is not None:
+        return uniform_indices(len(timestamps), num_frames)
+    return np.arange(len(timestamps)) if all_frames else None
+
+
 def jitter_indices(indices: np.ndarray, length: int, ratio: float, rng: np.random.Generator) -> np.ndarray:
     """Move each index by up to floor(`length` x `ratio`), the paper's alpha, keeping their order."""
     reach = int(length * ratio)

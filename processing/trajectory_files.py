@@ -1,21 +1,33 @@
 """The file formats of a trajectory. Readers return its fields as a dictionary."""
 
 import json
+import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
-from .colmap import ColmapModel, is_colmap_model, read_colmap, write_colmap
+from .colmap import NUMBERED, Camera, is_colmap_model, read_colmap, write_colmap
 from .files import read_table, read_text, replacing, split_fields, write_text
 from .frames import natural_key
+from .gltf import write_glb
 from .matrices import OPENCV_FROM_OPENGL, from_quaternions, homogeneous, inverse, is_finite, pinhole, to_quaternions
 
 FORMAT_VERSION = 1
-_BY_SUFFIX = {".tum": "tum", ".txt": "tum", ".kitti": "kitti", ".json": "json", ".npz": "npz", ".colmap": "colmap"}
+_BY_SUFFIX = {
+    ".tum": "tum",
+    ".txt": "tum",
+    ".kitti": "kitti",
+    ".json": "json",
+    ".npz": "npz",
+    ".colmap": "colmap",
+    ".glb": "glb",
+}
 MARKS_CUTS = ("tum", "json", "npz")
+DISTORTION_KEYS = ("k1", "k2", "p1", "p2", "k3")
 TUM_COLUMNS = ("timestamp", "tx", "ty", "tz", "qx", "qy", "qz", "qw")
 
 
@@ -29,7 +41,7 @@ def format_of(path: Path) -> str:
         return "colmap"
     if path.suffix.lower() not in _BY_SUFFIX:
         raise ValueError(
-            f"{path}: unknown trajectory format; use .tum, .kitti, .json, .npz, transforms.json or a COLMAP folder."
+            f"{path}: unknown trajectory format; use .tum, .kitti, .json, .npz, .glb, transforms.json or a COLMAP folder."
         )
     return _BY_SUFFIX[path.suffix.lower()]
 
@@ -39,22 +51,26 @@ def write_trajectory(trajectory: Any, path: Path, format: str | None) -> None:
     if format not in MARKS_CUTS and len(set(trajectory.segments)) > 1:
         raise ValueError(f"{path}: this format cannot mark the scene cuts in this path; use .tum, .json or .npz.")
     if format == "tum":
-        write_text(path, _to_tum(trajectory))
+        write_text(path, to_tum(trajectory))
     elif format == "kitti":
         write_text(path, _lines(trajectory.world_from_camera[:, :3].reshape(-1, 12)))
     elif format == "json":
         write_text(path, json.dumps(to_json(trajectory), allow_nan=False) + "\n")
     elif format == "transforms":
-        write_text(path, json.dumps(_to_transforms(trajectory, path), allow_nan=False, indent=1) + "\n")
+        write_text(path, json.dumps(to_transforms(trajectory, path), allow_nan=False, indent=1) + "\n")
     elif format == "colmap":
-        model = ColmapModel(_names(trajectory), inverse(trajectory.world_from_camera), *_cameras(trajectory, path))
-        write_colmap(model, path, _scale_comment(trajectory.is_metric))
+        intrinsics, sizes_hw = _cameras(trajectory, path)
+        cameras = [Camera(*values) for values in zip(sizes_hw, intrinsics, trajectory.distortion, strict=True)]
+        images = trajectory.frame_indices, _names(trajectory), inverse(trajectory.world_from_camera), cameras
+        write_colmap(path, *images, _scale_comment(trajectory.is_metric))
+    elif format == "glb":
+        _to_glb(trajectory, path)
     elif format == "npz":
         with replacing(path) as partial, partial.open("wb") as file:
-            known = {key: value for key, value in vars(trajectory).items() if value is not None}
+            known = {key: value for key, value in _stored(trajectory).items() if value is not None}
             np.savez(file, format_version=FORMAT_VERSION, **known)
     else:
-        raise ValueError(f"Unknown format {format!r}; use tum, kitti, colmap, transforms, json or npz.")
+        raise ValueError(f"Unknown format {format!r}; use tum, kitti, colmap, transforms, json, npz or glb.")
 
 
 def _lines(table: np.ndarray) -> str:
@@ -65,15 +81,21 @@ def _scale_comment(is_metric: bool) -> str:
     return f"is_metric: {json.dumps(is_metric)}"
 
 
-def _to_tum(trajectory: Any) -> str:
+def to_tum(trajectory: Any) -> str:
     header = f"# world_from_camera, OpenCV axes, {_scale_comment(trajectory.is_metric)}\n# {' '.join(TUM_COLUMNS)}\n"
     table = np.column_stack([trajectory.timestamps, trajectory.positions, to_quaternions(trajectory.world_from_camera)])
     return header + "# cut\n".join(map(_lines, np.split(table, 1 + np.flatnonzero(np.diff(trajectory.segments)))))
 
 
+def _stored(trajectory: Any) -> dict[str, Any]:
+    """A video has no file names, and a folder's place on this machine is no one else's business."""
+    left_out = {"frame_folder"} | {key for key in ("frame_names", "frame_sizes_hw") if getattr(trajectory, key) is None}
+    return {key: value for key, value in vars(trajectory).items() if key not in left_out}
+
+
 def to_json(trajectory: Any) -> dict[str, Any]:
     values = {
-        key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(trajectory).items()
+        key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in _stored(trajectory).items()
     }
     for key in ("world_from_camera", "intrinsics"):
         known = is_finite(getattr(trajectory, key))
@@ -82,32 +104,62 @@ def to_json(trajectory: Any) -> dict[str, Any]:
 
 
 def _names(trajectory: Any) -> list[str]:
+    if trajectory.frame_names is not None:
+        return trajectory.frame_names.tolist()
     return [f"frame_{index:06d}.png" for index in trajectory.frame_indices]
 
 
-def _cameras(trajectory: Any, path: Path) -> tuple[np.ndarray, tuple[int, int]]:
-    """These formats need every camera. An unknown one gets the others' median, or else COLMAP's own first guess."""
+def _cameras(trajectory: Any, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's intrinsics and size.
+
+    These formats need every camera. An unknown one gets the median of those of its size, or else COLMAP's first guess.
+    """
     if trajectory.size_hw is None:
         raise ValueError(f"{path}: this format needs the frame size, which the trajectory lacks; use .tum or .json.")
-    height, width = trajectory.size_hw
-    known, focal = is_finite(trajectory.intrinsics), 1.2 * max(height, width)
-    guess = np.median(trajectory.intrinsics[known], 0) if known.any() else pinhole(focal, focal, width / 2, height / 2)
-    return np.where(known[:, None, None], trajectory.intrinsics, guess), (height, width)
+    sizes_hw = trajectory.frame_sizes_hw
+    if sizes_hw is None:
+        sizes_hw = np.tile(trajectory.size_hw, (len(trajectory), 1))
+    intrinsics, is_known = trajectory.intrinsics.copy(), is_finite(trajectory.intrinsics)
+    for height, width in np.unique(sizes_hw, axis=0):
+        is_alike, focal = (sizes_hw == [height, width]).all(1), 1.2 * max(height, width)
+        others = intrinsics[is_alike & is_known]
+        guess = np.median(others, 0) if len(others) else pinhole(focal, focal, width / 2, height / 2)
+        intrinsics[is_alike & ~is_known] = guess
+    return intrinsics, sizes_hw
 
 
-def _to_transforms(trajectory: Any, path: Path) -> dict[str, Any]:
-    intrinsics, (height, width) = _cameras(trajectory, path)
+def to_transforms(trajectory: Any, path: Path) -> dict[str, Any]:
+    """A camera that all frames share is given once."""
+    cameras = []
+    for matrix, (height, width), distortion in zip(*_cameras(trajectory, path), trajectory.distortion, strict=True):
+        camera = {"w": int(width), "h": int(height), "fl_x": matrix[0, 0], "fl_y": matrix[1, 1]}
+        cameras.append(
+            camera | {"cx": matrix[0, 2], "cy": matrix[1, 2]} | dict(zip(DISTORTION_KEYS, distortion, strict=True))
+        )
+    shared = {key: value for key, value in cameras[0].items() if all(camera[key] == value for camera in cameras)}
+    folder = "images"
+    if trajectory.frame_folder is not None:
+        folder = Path(os.path.relpath(trajectory.frame_folder.resolve(), path.resolve().parent)).as_posix()
     frames = [
         {
-            "file_path": f"images/{name}",
-            "transform_matrix": (pose @ OPENCV_FROM_OPENGL).tolist(),
-            **{"fl_x": matrix[0, 0], "fl_y": matrix[1, 1], "cx": matrix[0, 2], "cy": matrix[1, 2], "timestamp": time},
+            "file_path": f"{folder}/{name}",
+            "transform_matrix": (trajectory.world_from_camera[row] @ OPENCV_FROM_OPENGL).tolist(),
+            **{key: value for key, value in cameras[row].items() if key not in shared},
+            "timestamp": trajectory.timestamps[row],
+            "frame_index": int(trajectory.frame_indices[row]),
         }
-        for name, pose, matrix, time in zip(
-            _names(trajectory), trajectory.world_from_camera, intrinsics, trajectory.timestamps, strict=True
-        )
+        for row, name in enumerate(_names(trajectory))
     ]
-    return {"camera_model": "OPENCV", "w": width, "h": height, "is_metric": trajectory.is_metric, "frames": frames}
+    return {"camera_model": "OPENCV", **shared, "is_metric": trajectory.is_metric, "frames": frames}
+
+
+def _to_glb(trajectory: Any, path: Path) -> None:
+    posed = trajectory[is_finite(trajectory.world_from_camera)]
+    if not len(posed) or (np.diff(posed.timestamps) <= 0).any():
+        raise ValueError(f"{path}: an animation needs poses with rising times; use .tum or .json.")
+    size_hw = posed.size_hw or (3, 4)  # a path from a TUM file has no frames, and gets an ordinary camera
+    focal_y = np.median(_cameras(replace(posed, size_hw=size_hw), path)[0][:, 1, 1])
+    write_glb(path, posed.world_from_camera, posed.timestamps, float(focal_y), size_hw)
 
 
 def read_json(path: Path) -> Any:
@@ -120,6 +172,8 @@ def read_json(path: Path) -> Any:
 def read_trajectory(path: Path) -> dict[str, Any]:
     if path.is_dir():
         return _from_colmap(path)
+    if path.suffix.lower() == ".glb":
+        raise ValueError(f"{path} is for viewers, and is not read back; save the path as .json or .tum too.")
     if path.suffix.lower() not in (".json", ".npz"):
         return _from_text(path)
     values: Any = read_json(path) if path.suffix.lower() == ".json" else read_arrays(path)
@@ -153,10 +207,11 @@ def _from_colmap(folder: Path) -> dict[str, Any]:
     if not is_colmap_model(folder):
         raise ValueError(f"{folder} is a folder without a COLMAP model; name a trajectory file.")
     model, cameras = read_colmap(folder), folder / "cameras.txt"
+    comments = read_text(cameras) if cameras.is_file() else ""
     return vars(model) | {
         "world_from_camera": inverse(model.camera_from_world),
-        "frame_indices": _frame_numbers(model.names),
-        "is_metric": cameras.is_file() and _scale_comment(True) in read_text(cameras),
+        "frame_indices": model.ids - 1 if NUMBERED in comments else _frame_numbers(model.names),
+        "is_metric": _scale_comment(True) in comments,
     }
 
 
@@ -170,12 +225,17 @@ def from_transforms(stored: dict[str, Any], path: Path) -> dict[str, Any]:
             order = sorted(range(len(frames)), key=lambda position: natural_key(frames[position]["file_path"]))
             frames, poses = [frames[position] for position in order], poses[order] @ OPENCV_FROM_OPENGL
         first = frames[0]
+        if "frame_index" in first:
+            frame_indices = [frame["frame_index"] for frame in frames]
+        else:
+            frame_indices = _frame_numbers([frame["file_path"] for frame in frames])
         return {
             "frames": frames,
             "world_from_camera": poses,
             "intrinsics": np.array([frame_intrinsics(frame) for frame in frames]),
             "size_hw": (first["h"], first["w"]) if "w" in first else None,
-            "frame_indices": _frame_numbers([frame["file_path"] for frame in frames]),
+            "distortion": [[frame.get(key, 0) for key in DISTORTION_KEYS] for frame in frames],
+            "frame_indices": frame_indices,
             "timestamps": [frame["timestamp"] for frame in frames] if "timestamp" in first else None,
             "is_metric": stored.get("is_metric", stored.get("scale_type") == "metric"),
         }

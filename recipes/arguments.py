@@ -52,6 +52,7 @@ class CambrianPTrainingConfig(SFTConfig):
     jitter: float = 0.005  # alpha
     augmentation: bool | dict = True
     normalize_by_depth: bool = False
+    claims_metres: bool = True
     camera_tokens_without_poses: bool = True
     max_bad_rows: int = 20
     feature_cache_gb: float = 4.0

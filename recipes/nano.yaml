@@ -4,6 +4,7 @@ model_settings: {pose_num_layers: 2, pose_num_heads: 4, pose_num_passes: 1}
 datasets:
   - rooms: {count: 60000, size_hw: [96, 96], fps: 150}  # 211 frames, enough for the jitter to be above zero
     sampling: {video_probability: 1.0, fixed_probability: 0.6, min_interval: 12, max_interval: 30}
+claims_metres: false  # the size of generated rooms does not carry over to real ones
 num_frames: 8
 fit: crop
 pose_fit: crop

@@ -223,7 +223,8 @@ class CambrianPTrainer(SFTTrainer):
             config.pose_head_trained = True
             config.trained_frames = max(config.trained_frames or 0, int(frames))
             config.trained_spacing = max(config.trained_spacing or 0, round(spacing, 4)) or None
-            config.is_metric = self.saw_metric_poses and not self.args.normalize_by_depth
+            config.has_steady_scale = self.saw_metric_poses and not self.args.normalize_by_depth
+            config.is_metric = config.has_steady_scale and self.args.claims_metres
         return batches, (tokens, videos)
 
     def _note_skipped(self, found: list[tuple[str, str]]) -> None:
@@ -299,9 +300,9 @@ class CambrianPTrainer(SFTTrainer):
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         config, saved = self.pose_model.config, self.pose_model.config.from_pretrained(resume_from_checkpoint)
-        for key in ("pose_head_trained", "is_metric", "trained_frames", "trained_spacing"):
+        for key in ("pose_head_trained", "is_metric", "has_steady_scale", "trained_frames", "trained_spacing"):
             setattr(config, key, getattr(saved, key))
-        self.saw_metric_poses = saved.is_metric
+        self.saw_metric_poses = saved.is_metric or saved.has_steady_scale
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         """Upstream only warns, and would go on from weights that were never loaded."""

@@ -69,7 +69,9 @@ class Fit:
         freedom = NOISE_CONFIDENCE + np.maximum(2 * np.bincount(points) - 3, 0)  # a point's position uses up three
         variances = totals / freedom
         hopelessness = 1 + variances / hopeless_noise**2
-        cost = (votes * freedom) @ np.log(totals / expected / hopelessness * (1 + expected / freedom / hopeless_noise**2))
+        cost = (votes * freedom) @ np.log(
+            totals / expected / hopelessness * (1 + expected / freedom / hopeless_noise**2)
+        )
         return cls(float(cost), (votes / variances / hopelessness)[points] / (1 + squares), np.sqrt(variances))
 
 
@@ -134,7 +136,9 @@ class Adjustment:
         depth_cost = self._depth_weights @ (bundle.points.coordinates[:, 2] - self._first_depths) ** 2
         return bundle.fit.cost + depth_cost + self._lens_weights @ (bundle.lens.parameters() - self._usual_lens) ** 2
 
-    def _point_systems(self, bundle: Bundle, errors: np.ndarray, jacobians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _point_systems(
+        self, bundle: Bundle, errors: np.ndarray, jacobians: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The inverse of each point's Hessian, and its gradient."""
         inverse_depths = bundle.points.coordinates[:, 2]
         blocks = np.zeros((len(inverse_depths), 3, 4))
@@ -174,7 +178,9 @@ class Adjustment:
         # Points ride along with their hosts, and are then solved again. That allows far longer steps than moving
         # them by the linear model does.
         coordinates = bundle.points.coordinates * [*(bundle.lens.focal_xy / lens.focal_xy), 1]
-        moved = replace(bundle, world_from_camera=poses, points=Points(coordinates, bundle.points.hosts, poses), lens=lens)
+        moved = replace(
+            bundle, world_from_camera=poses, points=Points(coordinates, bundle.points.hosts, poses), lens=lens
+        )
         return self._with_better_points(moved, *moved.linearize())
 
 

@@ -30,7 +30,10 @@ def place_groups(map: Map, indices: np.ndarray, prior: Prior) -> tuple[bool, flo
         members = groups == groups[first]
         own_scale = None
         # A model without a unit is less steady than the guess that the scene is as deep as it was before the gap.
-        if path.is_metric and np.ptp(poses[members, :3, 3], axis=0).max() * map.usual_inverse_depths[first] > MIN_TRAVEL:
+        if (
+            path.is_metric
+            and np.ptp(poses[members, :3, 3], axis=0).max() * map.usual_inverse_depths[first] > MIN_TRAVEL
+        ):
             own_scale = _scale(map, indices, np.where(members, 0, -1), path)
         growth[members] = own_scale or shared_scale or 1.0
         start = _continued(poses[first - 1], guessed[first - 1], guessed[first], step_scale) if first else np.eye(4)
@@ -67,7 +70,10 @@ def _scale(map: Map, indices: np.ndarray, groups: np.ndarray, path: Trajectory) 
     path = path[(path.frame_indices >= indices[0]) & (path.frame_indices <= indices[-1])]
     if len(path) < 2 or map.turns_only:
         return None
-    before, after = np.searchsorted(indices, path.frame_indices, side="right") - 1, np.searchsorted(indices, path.frame_indices)
+    before, after = (
+        np.searchsorted(indices, path.frame_indices, side="right") - 1,
+        np.searchsorted(indices, path.frame_indices),
+    )
     path_groups = np.where(groups[before] == groups[after], groups[before], -1)
     measured = interpolate(indices, map.world_from_camera, path.frame_indices)[:, :3, 3]
     first = np.concatenate([np.arange(len(path) - span) for span in SPANS])

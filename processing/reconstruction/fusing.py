@@ -36,7 +36,9 @@ def fuse(forward: Map, backward: Map, fused: Map) -> None:
     for keyframe, is_backward in enumerate(choices):
         if keyframe and is_backward != choices[keyframe - 1]:
             growth *= _length_ratio(forward, backward, keyframe) ** (1 if is_backward else -1)
-        run, here, there = (backward, last - keyframe, last - keyframe - 1) if is_backward else (forward, keyframe, keyframe + 1)
+        run, here, there = (
+            (backward, last - keyframe, last - keyframe - 1) if is_backward else (forward, keyframe, keyframe + 1)
+        )
         step = run.relative(here, there)
         step[:3, 3] *= growth
         fused.world_from_camera[keyframe + 1] = fused.world_from_camera[keyframe] @ step

@@ -36,7 +36,9 @@ def _votes(before_xy: np.ndarray, after_xy: np.ndarray, size_hw: tuple[int, int]
     for _ in range(MAX_LAYERS):
         if len(strays) < MIN_TRACKS:
             break
-        homography, mask = cv2.findHomography(before_xy[strays], after_xy[strays], cv2.USAC_FAST, MAX_ERROR, maxIters=200)
+        homography, mask = cv2.findHomography(
+            before_xy[strays], after_xy[strays], cv2.USAC_FAST, MAX_ERROR, maxIters=200
+        )
         if homography is None or mask.sum() < MIN_TRACKS:
             break
         is_inlier = mask.ravel() > 0

@@ -51,13 +51,25 @@ class Lens:
     def with_intrinsics(self, intrinsics: np.ndarray, size_hw: tuple[int, int]) -> "Lens":
         """The inverse of `intrinsics`."""
         scale_xy = np.divide(self.size_hw, size_hw)[::-1]
-        return replace(self, focal_xy=intrinsics.diagonal()[:2] * scale_xy, centre_xy=intrinsics[:2, 2] * scale_xy - 0.5)
+        return replace(
+            self, focal_xy=intrinsics.diagonal()[:2] * scale_xy, centre_xy=intrinsics[:2, 2] * scale_xy - 0.5
+        )
 
     def turned_back(self) -> "Lens":
         """The lens of pictures that `np.rot90` turns into this lens's."""
         (cx, cy), (k1, k2, p1, p2, k3) = self.centre_xy, self.distortion
         centre_xy, distortion = np.array([self.size_hw[0] - 1 - cy, cx]), np.array([k1, k2, p2, -p1, k3])
         return Lens(self.size_hw[::-1], self.focal_xy[::-1], centre_xy, distortion, self.readout_xy[::-1] * [-1, 1])
+
+    def without_k3(self) -> "Lens":
+        """The lens without that term that puts the picture's rays closest to where this one does."""
+        k1, k2, p1, p2, k3 = self.distortion
+        if not k3:
+            return self
+        grid = np.stack(np.meshgrid(*(np.linspace(0, side, 20) for side in self.size_hw[::-1])), -1).reshape(-1, 2)
+        powers = np.linalg.norm(self.rays(grid)[:, :2], axis=1, keepdims=True) ** np.array([1, 3, 5, 7])
+        scale, *radial = np.linalg.lstsq(powers[:, :3], powers @ [1, k1, k2, k3])[0]
+        return replace(self, focal_xy=scale * self.focal_xy, distortion=np.array([*radial, p1, p2, 0]) / scale)
 
     def rays(self, xy: np.ndarray) -> np.ndarray:
         """The direction of each pixel in the camera's axes, `(pixels, 3)`, with z = 1."""

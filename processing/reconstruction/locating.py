@@ -46,7 +46,13 @@ def locate(
 
 
 def locate_one(
-    start: np.ndarray, points: Points, lens: Lens, seen: Observations, weights: np.ndarray, outlier_errors: Sequence[float], turns_only: bool = False
+    start: np.ndarray,
+    points: Points,
+    lens: Lens,
+    seen: Observations,
+    weights: np.ndarray,
+    outlier_errors: Sequence[float],
+    turns_only: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`locate` for one camera that sees each of `points` in turn. Returns its pose and their errors in pixels."""
     alone = replace(seen, cameras=np.zeros(len(seen), int), points=np.arange(len(seen)))
@@ -61,7 +67,12 @@ def locate_by_ransac(points: Points, lens: Lens, seen: Observations) -> tuple[np
     unit = float(inverse_depths.mean()) or 1.0
     positions = points.in_camera(origin) / (inverse_depths / unit).clip(1e-3)[:, None]
     is_found, turn, step, _ = cv2.solvePnPRansac(
-        positions, lens.rays(seen.xy)[:, :2].copy(), np.eye(3), np.zeros(4), reprojectionError=MAX_ERROR / lens.focal, flags=cv2.SOLVEPNP_AP3P
+        positions,
+        lens.rays(seen.xy)[:, :2].copy(),
+        np.eye(3),
+        np.zeros(4),
+        reprojectionError=MAX_ERROR / lens.focal,
+        flags=cv2.SOLVEPNP_AP3P,
     )
     if not (is_found and np.isfinite([turn, step]).all()):
         return origin, np.zeros(len(seen), bool)

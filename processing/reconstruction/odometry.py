@@ -70,7 +70,10 @@ class Odometry:
             favoured = _draw(votes, keyframe)
             own_cost = epipolar_cost(map.relative(keyframe, anchor), *rays, map.lens.focal, votes)
             for motion in motions(rays[0][favoured], rays[1][favoured], map.lens.focal, with_planes=is_shaky):
-                if epipolar_cost(motion, *rays, map.lens.focal, votes) < (1.5 if is_shaky else RIVAL_COST) * own_cost - 0.03:
+                if (
+                    epipolar_cost(motion, *rays, map.lens.focal, votes)
+                    < (1.5 if is_shaky else RIVAL_COST) * own_cost - 0.03
+                ):
                     best = self._try_rival(anchor, keyframe, motion, ids, rays, best)
 
         if np.sum(np.linalg.norm(best.errors[best.seen.cameras == keyframe], axis=1) < 1) < MIN_SHARED:
@@ -125,10 +128,14 @@ class Odometry:
             usual = self.map.usual_inverse_depths[seen.cameras[0]]
             inverse_depths, leverage = self.map.depths_from(seen.cameras[0], seen)
             evidence = (leverage * usual) ** 2
-            self.map.coordinates[seen.points, 2] = ((evidence * inverse_depths + usual) / (evidence + 1)).clip(0, 20 * usual)
+            self.map.coordinates[seen.points, 2] = ((evidence * inverse_depths + usual) / (evidence + 1)).clip(
+                0, 20 * usual
+            )
 
     def _measure_leverage(self, seen: Observations) -> None:
-        self._leverage[seen.points] = np.maximum(self._leverage[seen.points], self.map.depths_from(seen.cameras[0], seen)[1])
+        self._leverage[seen.points] = np.maximum(
+            self._leverage[seen.points], self.map.depths_from(seen.cameras[0], seen)[1]
+        )
 
     def _adjust(self, keyframe: int, max_steps: int = 4) -> Bundle:
         free = range(max(keyframe - WINDOW, self.piece_start) + 1, keyframe + 1)
@@ -147,7 +154,13 @@ class Odometry:
         return anchor, ids, (map.lens.rays(earlier.xy[earlier_rows]), map.lens.rays(seen.xy[rows]))
 
     def _try_rival(
-        self, anchor: int, keyframe: int, motion: np.ndarray, ids: np.ndarray, rays: tuple[np.ndarray, np.ndarray], best: Bundle
+        self,
+        anchor: int,
+        keyframe: int,
+        motion: np.ndarray,
+        ids: np.ndarray,
+        rays: tuple[np.ndarray, np.ndarray],
+        best: Bundle,
     ) -> Bundle:
         """Build the window again around another motion from `anchor` to `keyframe`, and keep the better of the two.
 

@@ -9,7 +9,9 @@ import numpy as np
 MAX_PIXELS = 310_000  # larger frames are shrunk to this area
 NUM_CELLS = 700  # each holds one corner at most, so that a richly patterned object cannot outvote the background
 BORDER = 8
-BLOCK = 9  # the side of the square that a corner is judged on. In a smaller one, the steps of a thin line pass as corners
+BLOCK = (
+    9  # the side of the square that a corner is judged on. In a smaller one, the steps of a thin line pass as corners
+)
 # Root mean square gradients across a corner's weaker direction, in grey levels a pixel.
 CLEAR_CORNER, FAINT_CORNER = 1.0, 0.25
 REGIONS, ENOUGH_CORNERS = 4, 20  # in each of 4 x 4 parts of the picture, faint ones make up this number

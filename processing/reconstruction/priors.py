@@ -44,5 +44,7 @@ class Prior:
         if len(around) < 2 or np.ptp(around.segments):
             return np.eye(3)
         times = np.clip([before, after], *around.frame_indices[[0, -1]])
-        world_from_before, world_from_after = interpolate(around.frame_indices, around.world_from_camera, times)[:, :3, :3]
+        world_from_before, world_from_after = interpolate(around.frame_indices, around.world_from_camera, times)[
+            :, :3, :3
+        ]
         return world_from_after.T @ world_from_before

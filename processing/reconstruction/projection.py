@@ -49,7 +49,9 @@ class Observations:
 
     @staticmethod
     def concatenate(parts: list["Observations"]) -> "Observations":
-        return Observations(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
+        return Observations(
+            *(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True))
+        )
 
 
 def errors(world_from_camera: np.ndarray, points: Points, lens: Lens, seen: Observations) -> np.ndarray:

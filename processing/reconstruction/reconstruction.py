@@ -8,8 +8,11 @@ from numpy.typing import ArrayLike
 from ..frames import FrameSource
 from ..matrices import pinhole
 from ..trajectory import Trajectory
+from ..video_file import VideoFile
+from .engine import Progress, measure_shots
 from .lens import Lens, LensPrior
 from .pictures import is_turned, working_size
+from .priors import Prior
 from .shots import Shot
 
 MAX_OFF_CENTRE = 0.2  # of a given principal point, over the side. More is a calibration for another size
@@ -58,7 +61,18 @@ class Reconstruction:
         )
 
 
-def lens_prior(source: FrameSource, intrinsics: ArrayLike | None = None, distortion: ArrayLike | None = None) -> LensPrior:
+def reconstruct(
+    source: FrameSource, prior: Prior, known: LensPrior, cuts: bool = True, progress: Progress = lambda share: None
+) -> Reconstruction:
+    """Measure every frame. With `cuts`, a video file is split at its scene cuts."""
+    indices = np.arange(len(source))
+    shots = measure_shots(source, indices, prior, known, cuts and isinstance(source, VideoFile), progress)
+    return Reconstruction(source, shots, prior.path.is_metric)
+
+
+def lens_prior(
+    source: FrameSource, intrinsics: ArrayLike | None = None, distortion: ArrayLike | None = None
+) -> LensPrior:
     """From what a user knows of the camera. `refine` describes the arguments."""
     lens = Lens.usual(working_size(source.size_hw))
     if intrinsics is not None:
@@ -74,7 +88,7 @@ def lens_prior(source: FrameSource, intrinsics: ArrayLike | None = None, distort
 
 
 def _checked_intrinsics(values: np.ndarray, source: FrameSource) -> np.ndarray:
-    matrix = pinhole(*values.ravel()) if values.size == 4 else values
+    matrix = pinhole(*values.ravel()) if values.size == 4 else values.reshape(3, 3) if values.size == 9 else values
     if matrix.shape != (3, 3) or not np.isfinite(matrix).all() or not (matrix.diagonal() > 0).all():
         raise ValueError(f"Bad intrinsics {values.tolist()}; give [fx, fy, cx, cy] or a 3x3 matrix, in pixels.")
     (height, width), (cx, cy) = source.size_hw, matrix[:2, 2]

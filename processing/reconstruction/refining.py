@@ -47,7 +47,9 @@ def refine(
         shots = measure_shots(source, indices, Prior(partial(replace, segment)), known, progress=report)
         parts.append(Reconstruction(source, shots, given.is_metric).trajectory(segment.frame_indices))
     is_metric = all(part.is_metric for part in parts)
-    return replace(Trajectory.concatenate(parts), timestamps=given.timestamps, segments=given.segments, is_metric=is_metric)
+    return replace(
+        Trajectory.concatenate(parts), timestamps=given.timestamps, segments=given.segments, is_metric=is_metric
+    )
 
 
 def _numbered(trajectory: Trajectory, source: FrameSource) -> Trajectory:
@@ -64,7 +66,9 @@ def _numbered(trajectory: Trajectory, source: FrameSource) -> Trajectory:
                 "says whose they are; give it `frame_indices` and `size_hw`, or the frames' own times."
             )
     if trajectory.size_hw is not None and indices.max() >= len(source):
-        raise ValueError(f"The trajectory names frame {indices.max()}, but {source.name} has {len(source)}; is it of this video?")
+        raise ValueError(
+            f"The trajectory names frame {indices.max()}, but {source.name} has {len(source)}; is it of this video?"
+        )
     if (np.diff(source.checked(indices)) <= 0).any():
         raise ValueError(f"The trajectory's poses must be of different frames of {source.name}, in order.")
     return replace(trajectory, frame_indices=indices)

@@ -40,7 +40,9 @@ def lookalikes(revisits: Revisits) -> list[Sighting]:
     def along_the_way(row: int) -> Sighting | None:
         new = int(keyframes[row])
         is_old = (keyframes < map.oldest_neighbour(new) - STRIDE) | (pieces[keyframes] < pieces[new])
-        return next(filter(None, (verify(old, new, features[old], features[new]) for old in most_alike(row, is_old))), None)
+        return next(
+            filter(None, (verify(old, new, features[old], features[new]) for old in most_alike(row, is_old))), None
+        )
 
     def across_gap(row: int) -> Sighting | None:
         """The camera may have moved far, so this uses features that are found at any size and angle."""
@@ -56,7 +58,9 @@ def lookalikes(revisits: Revisits) -> list[Sighting]:
                 return sighting
         return None
 
-    found = in_parallel(along_the_way, range(len(keyframes))) + in_parallel(across_gap, np.flatnonzero(is_end[keyframes]))
+    found = in_parallel(along_the_way, range(len(keyframes))) + in_parallel(
+        across_gap, np.flatnonzero(is_end[keyframes])
+    )
     return [sighting for sighting in found if sighting]
 
 

@@ -51,11 +51,19 @@ class Shot:
         return self.groups >= 0
 
 
-def measure_shot(indices: np.ndarray, frames: list[TrackedFrame], prior: Prior, lens_prior: LensPrior, progress: Callable[[float], None]) -> Shot:
+def measure_shot(
+    indices: np.ndarray,
+    frames: list[TrackedFrame],
+    prior: Prior,
+    lens_prior: LensPrior,
+    progress: Callable[[float], None],
+) -> Shot:
     guessed = prior.poses_at(indices)
     keyframes = np.flatnonzero([frame.picture is not None for frame in frames])
     is_focal_given = lens_prior.has_intrinsics
-    unmeasured = Shot(indices, frames, guessed, np.full(len(frames), -1), lens_prior.lens, keyframes, None, is_focal_given)
+    unmeasured = Shot(
+        indices, frames, guessed, np.full(len(frames), -1), lens_prior.lens, keyframes, None, is_focal_given
+    )
     tracked = [frames[row] for row in keyframes]
     if not any(len(np.intersect1d(one.track_ids, other.track_ids)) >= MIN_SHARED for one, other in pairwise(tracked)):
         return unmeasured
@@ -83,7 +91,6 @@ def _locate_frames(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each frame's pose from the map's points, and its group. Keyframes keep the poses that the adjustment gave."""
     seen = observations_of(frames)
-    seen = seen[seen.points < len(map.noise)]
     seen = seen[np.isfinite(map.noise[seen.points])]
     is_between = np.array([frame.picture is None for frame in frames])
     sound = map.sound(seen[is_between[seen.cameras]])

@@ -22,9 +22,11 @@ MAX_KEYFRAMES = 512  # in one adjustment, whose time grows with the cube of that
 OVERLAP = 64
 CALIBRATIONS = (8, 16, 32, 64, 128, MAX_KEYFRAMES)  # after so many keyframes, odometry estimates the lens again
 MAX_STEPS = 25
-LOG=lambda *a:0
 
-def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensPrior, progress: Callable[[float], None]) -> Map:
+
+def solve(
+    keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensPrior, progress: Callable[[float], None]
+) -> Map:
     """`guessed_poses` are the model's, one for each keyframe."""
     votes = track_votes(keyframes, prior.lens.size_hw)
     forward = _odometry(Map(keyframes, votes, prior.lens), guessed_poses, prior)
@@ -32,8 +34,8 @@ def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensP
     backward = _odometry(Map(keyframes[::-1], votes, forward.lens), guessed_poses[::-1], prior)
     better = min(forward, backward, key=lambda run: misfits(run).mean())
     map = Map(keyframes, votes, better.lens)
-    fuse(forward, backward, map); LOG('odo',map)
-    adjust(map, Options(prior)); LOG('ba',map)
+    fuse(forward, backward, map)
+    adjust(map, Options(prior))
 
     # Where nothing but an object moved, a map can explain that as travel. The turning map is then the simpler one.
     turning = turning_map(Map(keyframes, votes, map.lens), guessed_poses)
@@ -49,7 +51,6 @@ def solve(keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensP
         progress(0.6 + 0.1 * number)
         if close_loops(map, search(Revisits(map))):
             adjust(map, patient)
-        LOG('near',map)
     adjust(map, Options(prior), tolerance=1e-4)
     map.noise[np.bincount(map.seen.points, minlength=len(map.noise)) < 2] = np.inf
     return map

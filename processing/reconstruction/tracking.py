@@ -82,7 +82,7 @@ class Tracker:
                 return state, best
         if best.homography is not None:  # the few that were found show where the others went
             best = _better(best, _follow(state, picture, Guess.from_homography(state.xy, best.homography)))
-        if (best.survival < POOR_SURVIVAL or len(best.ids) < 4 * MIN_MATCHES):
+        if best.survival < POOR_SURVIVAL or len(best.ids) < 4 * MIN_MATCHES:
             state, best = self._match(state, picture, best)
         is_sound = fit_epipolar(best.xy - best.motion, best.xy)
         return state, _select(best, is_sound) if is_sound.sum() >= MIN_MATCHES else _empty(picture)
@@ -181,5 +181,8 @@ def _finished(state: _State, following: _State) -> TrackedFrame:
     onward[np.searchsorted(state.ids, following.ids)] = following.motion
     velocity = np.where(np.isnan(onward), state.motion, (state.motion + onward) / 2)
     velocity = np.nan_to_num(np.where(np.isnan(velocity), onward, velocity))
-    edges, picture = state.templates.edges(state.warps), state.picture.pack() if state.is_keyframe and len(state.ids) >= MIN_MATCHES else None
+    edges, picture = (
+        state.templates.edges(state.warps),
+        state.picture.pack() if state.is_keyframe and len(state.ids) >= MIN_MATCHES else None,
+    )
     return TrackedFrame(state.ids, state.xy, velocity.astype(np.float16), edges.astype(np.float16), picture)

@@ -47,7 +47,9 @@ def triangulate(second_from_first: np.ndarray, first: np.ndarray, second: np.nda
     return -(offset * slope).sum(1) / (leverage**2 + 1e-30), leverage
 
 
-def epipolar_cost(second_from_first: np.ndarray, first: np.ndarray, second: np.ndarray, focal: float, votes: np.ndarray) -> float:
+def epipolar_cost(
+    second_from_first: np.ndarray, first: np.ndarray, second: np.ndarray, focal: float, votes: np.ndarray
+) -> float:
     """The mean robust error, in the second view, of the best points that are not behind the first."""
     inverse_depths = triangulate(second_from_first, first, second)[0].clip(0)
     moved = first @ second_from_first[:3, :3].T + inverse_depths[:, None] * second_from_first[:3, 3]

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     )
     from .processing.datasets import read_posed_clip as read_posed_clip
     from .processing.processing_cambrian_p import CambrianPProcessor as CambrianPProcessor
+    from .processing.reconstruction.refining import refine as refine
+    from .processing.reconstruction.scenes import save_scene as save_scene
     from .processing.trajectory import Trajectory as Trajectory
     from .processing.video import read_video as read_video
     from .recipes.arguments import CambrianPTrainingConfig as CambrianPTrainingConfig
@@ -30,6 +32,8 @@ _HOMES = {
     "export_model": ".export.folder",
     "read_posed_clip": ".processing.datasets",
     "read_video": ".processing.video",
+    "refine": ".processing.reconstruction.refining",
+    "save_scene": ".processing.reconstruction.scenes",
 }
 __all__ = list(_HOMES)
 

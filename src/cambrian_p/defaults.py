@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 ASK_MODEL = "nyu-visionx/Cambrian-P-7B"
-POSE_MODEL = "nyu-visionx/Cambrian-P-7B-Mix-MA"
+POSE_MODEL = "nano"
+POSE_BENCHMARK_MODEL = "nyu-visionx/Cambrian-P-7B-Mix-MA"
 SMALL_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 MAX_NEW_TOKENS = 128
 QUANTIZATIONS = ("int8", "4bit")

@@ -1,18 +1,23 @@
 """Model and processor together, for people who want results."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from .defaults import ASK_MODEL, MAX_NEW_TOKENS
+from .defaults import ASK_MODEL, MAX_NEW_TOKENS, POSE_MODEL
 from .loading import load
 from .processing.cuts import with_cuts
 from .processing.frames import FrameSource
 from .processing.processing_cambrian_p import CambrianPProcessor
-from .processing.sampling import bridge_gaps, indices_at_rate, uniform_indices
+from .processing.reconstruction.engine import Progress
+from .processing.reconstruction.priors import Prior
+from .processing.reconstruction.reconstruction import Reconstruction, lens_prior, reconstruct
+from .processing.sampling import bridge_gaps, chosen_indices, uniform_indices
 from .processing.trajectory import Trajectory
 from .processing.video import open_video
 from .processing.video_file import VideoFile
@@ -21,6 +26,7 @@ from .streaming import Fitted, Stream, window_length
 from .windows import WatchedVideo
 
 FRAMES_AT_ONCE = 32
+logger = logging.getLogger(__name__)
 
 
 class CambrianP:
@@ -48,25 +54,48 @@ class CambrianP:
         poses: bool = False,
         fit: str | None = None,
         camera_tokens: bool | None = None,
+        refine: bool = True,
+        intrinsics: ArrayLike | None = None,
+        distortion: ArrayLike | None = None,
+        progress: Progress = lambda share: None,
         **sampling: Any,
     ) -> Answers:
-        """Answer each question on its own. The video is decoded and encoded once.
+        """Answer each question on its own. The model encodes the video once.
 
         Args:
-            poses: Also give the frames' `trajectory`. It comes from the same pass if one window is enough.
+            poses: Also give the camera's `trajectory`, as `poses()` does. A model without a pose head leaves that to
+                `nano`, unless `refine` is off. The model's own path comes from the answers' pass if one window is enough.
+            refine, intrinsics, distortion, progress: As for `poses()`.
             sampling: `generate()`'s settings for choosing tokens. Without any, decoding is greedy.
         """
-        if poses:
+        has_head = self.model.config.gives_poses
+        if poses and not refine:
             self.model.require_pose_head()
-        clip = self.processor.clip(video, num_frames, fit=fit, camera_tokens=True if poses else camera_tokens)
+        if poses and has_head:
+            camera_tokens = True
+        clip = self.processor.clip(video, num_frames, fit=fit, camera_tokens=camera_tokens)
+        _check_lens_is_used(poses and refine, intrinsics, distortion)
+        known = lens_prior(clip.source, intrinsics, distortion)
         watched = self.watch(clip)
         answers = watched.ask(questions, max_new_tokens, **sampling)
-        if poses:
-            needed = len(self._bridged(clip.source, clip.indices))
-            if needed <= min(len(clip.indices), window_length(self.model, self.processor)):
-                answers.trajectory = watched.window.poses()
-            else:
-                answers.trajectory = self.poses(clip.source, len(clip.indices), fit=fit)
+        if not poses:
+            return answers
+
+        needed = len(self._bridged(clip.source, clip.indices))
+        if not has_head:
+            logger.warning("This model has no pose head, so the path comes from %s, refined.", POSE_MODEL)
+            path = CambrianP.from_pretrained(POSE_MODEL, device="cpu").rough_path(clip.source)
+        elif needed <= min(len(clip.indices), window_length(self.model, self.processor)):
+            path = watched.window.poses().with_files(clip.source)
+        elif refine:
+            path = self.rough_path(clip.source, fit)
+        else:
+            path = self.poses(clip.source, len(clip.indices), fit=fit, refine=False)
+        if refine:
+            measured = reconstruct(clip.source, Prior(lambda: path), known, progress=progress)
+            answers.trajectory = measured.trajectory(None if num_frames is None else clip.indices)
+        else:
+            answers.trajectory = path
         return answers
 
     def watch(self, video: Any, num_frames: int | None = None, fit: str | None = None) -> WatchedVideo:
@@ -81,9 +110,62 @@ class CambrianP:
         tokens = self.model.generate(**inputs, do_sample=False, max_new_tokens=max_new_tokens)[0, len(prompt) :]
         return self.processor.tokenizer.decode(tokens, skip_special_tokens=True).strip()
 
-    def poses(self, video: Any, num_frames: int | None = None, **options: Any) -> Trajectory:
-        """The camera's path, for a video of any length. It takes the options of `iter_poses`."""
-        return Trajectory.concatenate(list(self.iter_poses(video, num_frames, **options)))
+    def poses(
+        self,
+        video: Any,
+        num_frames: int | None = None,
+        *,
+        fps: float | None = None,
+        all_frames: bool = False,
+        fit: str | None = None,
+        stream: bool = False,
+        cuts: bool = True,
+        refine: bool = True,
+        intrinsics: ArrayLike | None = None,
+        distortion: ArrayLike | None = None,
+        progress: Progress = lambda share: None,
+    ) -> Trajectory:
+        """The camera's path, for a video of any length. `iter_poses` describes the first options.
+
+        Args:
+            refine: Measure the path against the pixels, and give every frame unless some are chosen. Without it, or
+                with `stream`, this is the model's own path.
+            intrinsics, distortion, progress: As for `cambrian_p.refine`.
+        """
+        source, refine = open_video(video), refine and not stream
+        _check_lens_is_used(refine, intrinsics, distortion)
+        if not refine:
+            parts = self.iter_poses(
+                source, num_frames, fps=fps, all_frames=all_frames, fit=fit, stream=stream, cuts=cuts
+            )
+            return Trajectory.concatenate(list(parts))
+        wanted = chosen_indices(source.timestamps, num_frames, fps, all_frames)
+        return self.reconstruct(source, fit, cuts, intrinsics, distortion, progress).trajectory(wanted)
+
+    def reconstruct(
+        self,
+        video: Any,
+        fit: str | None = None,
+        cuts: bool = True,
+        intrinsics: ArrayLike | None = None,
+        distortion: ArrayLike | None = None,
+        progress: Progress = lambda share: None,
+    ) -> Reconstruction:
+        """All that refining finds: its `.trajectory()`, and the points that `cambrian_p.save_scene` writes."""
+        source = open_video(video)
+        known = lens_prior(source, intrinsics, distortion)
+        path = self.rough_path(source, fit, cuts)
+        return reconstruct(source, Prior(lambda: path), known, cuts, progress)
+
+    def rough_path(self, video: Any, fit: str | None = None, cuts: bool = True) -> Trajectory:
+        """The model's own path, on frames as far apart as it was trained on. Refining starts from it."""
+        source, config = open_video(video), self.model.config
+        indices = self._bridged(source, uniform_indices(len(source), max(self.processor.num_frames, 2)))
+        if config.trained_spacing and not source.has_clock:
+            indices = np.arange(len(source))
+        # Refining finds the cuts itself. Here they would only keep a window's metres right, at the cost of decoding all.
+        parts = _track(self.stream(fit), source, indices.tolist(), live=False, cuts=cuts and config.is_metric)
+        return Trajectory.concatenate(list(parts))
 
     def iter_poses(
         self,
@@ -96,7 +178,7 @@ class CambrianP:
         stream: bool = False,
         cuts: bool = True,
     ) -> Iterator[Trajectory]:
-        """The path in pieces, as they become known. Frames are decoded as they are needed.
+        """The model's own path in pieces, as they become known. Frames are decoded as they are needed.
 
         More frames than the model was trained on go in overlapping windows. Where the chosen frames are further apart
         than it was trained on, it also looks at frames between them.
@@ -106,18 +188,14 @@ class CambrianP:
             stream: Give each pose from the frames up to its own. With a causal head, that changes nothing.
             cuts: In a video file, start a new segment at each scene cut.
         """
-        if (num_frames is not None) + (fps is not None) + all_frames > 1:
-            raise ValueError("Give only one of num_frames, fps and all_frames.")
         tracker, source = self.stream(fit), open_video(video)
-        if fps is not None:
-            wanted = indices_at_rate(source.timestamps, fps)
-        else:
-            count = len(source) if all_frames else self.processor.num_frames if num_frames is None else num_frames
-            wanted = uniform_indices(len(source), count)
+        wanted = chosen_indices(source.timestamps, num_frames, fps, all_frames)
+        if wanted is None:
+            wanted = uniform_indices(len(source), self.processor.num_frames)
         is_wanted = np.isin(np.arange(len(source)), wanted)
         for part in _track(tracker, source, self._bridged(source, wanted).tolist(), stream, cuts):
             if len(part := part[is_wanted[part.frame_indices]]):
-                yield part
+                yield part.with_files(source)
 
     def stream(self, fit: str | None = None, fps: float = 1.0, window: int | None = None) -> Stream:
         """Push frames as they arrive, get their poses, and ask questions on the way.
@@ -132,6 +210,11 @@ class CambrianP:
     def _bridged(self, source: FrameSource, indices: np.ndarray) -> np.ndarray:
         spacing = self.model.config.trained_spacing
         return bridge_gaps(indices, source.timestamps, spacing) if spacing and source.has_clock else indices
+
+
+def _check_lens_is_used(is_refined: bool, intrinsics: ArrayLike | None, distortion: ArrayLike | None) -> None:
+    if not is_refined and (intrinsics is not None or distortion is not None):
+        raise ValueError("Only a refined path uses intrinsics and distortion; leave them out, or ask for one.")
 
 
 def _track(tracker: Stream, source: FrameSource, indices: list[int], live: bool, cuts: bool) -> Iterator[Trajectory]:

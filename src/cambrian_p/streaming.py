@@ -33,6 +33,7 @@ class Stream:
         self.window_length = window_length(model, processor) if window is None else window
         if self.window_length < 2 or not fps > 0:
             raise ValueError(f"A stream needs a window of 2 or more frames and an fps above 0; got {window} and {fps}.")
+        self._has_steady_scale = model.config.is_metric or model.config.has_steady_scale
         self.count, self.segment = 0, 0
         self.finished: list[Trajectory] = []  # the poses of closed windows, which no longer change
         self._layout, self._size_hw = processor.layout, (0, 0)
@@ -113,13 +114,13 @@ class Stream:
 
     def _in_world(self, count: int | None = None) -> Trajectory:
         own = self._window.poses(count)
-        joined = join_window(self._shared, own.world_from_camera, own.is_metric)
+        joined = join_window(self._shared, own.world_from_camera, self._has_steady_scale)
         return replace(own, world_from_camera=joined, segments=np.full(len(own), self.segment))
 
     def _close_window(self, is_cut: bool) -> None:
         old, poses = self._window, self._in_world()
         self.finished.append(poses[len(self._shared) :])
-        shared = [] if is_cut else shared_frames(poses.world_from_camera, poses.is_metric)
+        shared = [] if is_cut else shared_frames(poses.world_from_camera, self._has_steady_scale)
         self._window = Window(self.model, self.processor, self.fit, old.start)
         self._window.frames = [old.frames[position] for position in shared]
         self._shared = poses.world_from_camera[shared]

@@ -13,7 +13,7 @@ from typing import Any
 from ..defaults import DTYPES
 from ..extras import require_extra
 from ..processing.annotation.settings import CUT_RULES, ENGINES, AnnotationSettings
-from .options import load_model, positive
+from .options import load_model, numbers_or_file, positive
 
 
 def add_commands(commands: Any) -> None:
@@ -65,17 +65,6 @@ def _shard(text: str) -> slice:
     return slice(int(match[1]) - 1, None, int(match[2]))
 
 
-def _intrinsics(words: list[str] | None) -> Any:
-    if words is None:
-        return None
-    from ..processing.files import split_fields
-
-    try:
-        return [float(field) for field in split_fields(re.sub(r"[][()]", " ", " ".join(words)))]
-    except ValueError:
-        return " ".join(words)  # a file
-
-
 def _engine(args: argparse.Namespace) -> Any:
     if args.engine == "vipe":
         from ..processing.annotation.vipe_engine import vipe
@@ -112,7 +101,12 @@ def run_annotate(args: argparse.Namespace) -> None:
     args.screen = "none" if args.screen.lower() == "none" else args.screen
     settings = AnnotationSettings(**{field.name: vars(args)[field.name] for field in fields(AnnotationSettings)})
     out = OutputFolder(args.out, settings)
-    inputs = Inputs([path.expanduser() for path in args.videos], out, args.root, _intrinsics(args.intrinsics))
+    inputs = Inputs(
+        [path.expanduser() for path in args.videos],
+        out,
+        args.root,
+        args.intrinsics and numbers_or_file(args.intrinsics),
+    )
     if not (jobs := inputs.jobs()):
         raise ValueError(
             f"{args.videos[0]} has no row with a video and without poses, so there is nothing to annotate."

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from ..defaults import ASK_MODEL, LMMS_TASKS, POSE_MODEL, SPATIAL_BENCHMARKS, resolve
+from ..defaults import ASK_MODEL, LMMS_TASKS, POSE_BENCHMARK_MODEL, SPATIAL_BENCHMARKS, resolve
 from ..extras import require_extra
 from .options import add_model_options, load_model, positive
 
@@ -45,7 +45,7 @@ def add_commands(commands: Any) -> None:
     compare.add_argument("first", type=Path)
     compare.add_argument("second", type=Path)
 
-    for parser, model in ((pose, POSE_MODEL), (qa, ASK_MODEL)):
+    for parser, model in ((pose, POSE_BENCHMARK_MODEL), (qa, ASK_MODEL)):
         add_model_options(parser, model)
         parser.add_argument("--frames", type=positive, metavar="N", help="default: the protocol's")
         parser.add_argument("--fit", choices=("stretch", "crop", "pad"), help="default: the protocol's")

@@ -5,13 +5,23 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..defaults import ASK_MODEL, MAX_NEW_TOKENS, POSE_MODEL
-from .options import add_model_options, load_model, positive
+from .options import add_model_options, load_model, numbers_or_file, positive
 
-FORMATS = ".tum, .kitti, .json, .npz, transforms.json, or a folder for COLMAP"
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..processing.frames import FrameSource
+    from ..processing.reconstruction.reconstruction import Reconstruction
+    from ..processing.trajectory import Trajectory
+
+FORMATS = ".tum, .kitti, .json, .npz, .glb, transforms.json, or a folder for COLMAP"
 
 
 def add_commands(commands: Any) -> None:
@@ -23,24 +33,35 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("--fit", choices=("stretch", "crop", "pad"), help="default: as the model was trained")
         parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the path, for example to path.png")
         parser.add_argument("--json", action="store_true", help="print one JSON object")
+        parser.add_argument("--no-refine", dest="refine", action="store_false", help="give the model's own path")
+        parser.add_argument(
+            "--intrinsics", nargs="+", metavar="K", help="fx fy cx cy in pixels, or a text file, if known"
+        )
+        parser.add_argument("--distortion", nargs="+", metavar="D", help="OpenCV's k1 k2 p1 p2 k3, if known")
         parser.set_defaults(run=run)
     sampling = pose.add_mutually_exclusive_group()
-    for group in (ask, sampling):
-        group.add_argument("--frames", type=positive, metavar="N", help="evenly spread (default: as in training)")
+    ask.add_argument("--frames", type=positive, metavar="N", help="evenly spread (default: as in training)")
+    sampling.add_argument("--frames", type=positive, metavar="N", help="this many poses, evenly spread")
     sampling.add_argument("--fps", type=float, metavar="R", help="this many poses a second")
-    sampling.add_argument("--all-frames", action="store_true", help="a pose for every frame")
+    sampling.add_argument(
+        "--all-frames", action="store_true", help="a pose for every frame (the default when refining)"
+    )
     pose.add_argument("--no-cuts", dest="cuts", action="store_false", help="do not look for scene cuts")
-    pose.add_argument("--stream", action="store_true", help="give each pose from the frames up to its own")
+    pose.add_argument("--stream", action="store_true", help="give each pose from the frames up to its own, unrefined")
     ask.add_argument("questions", nargs="+", metavar="question")
     ask.add_argument("--max-new-tokens", type=positive, default=MAX_NEW_TOKENS, metavar="K")
     ask.add_argument("--poses", type=Path, dest="out", metavar="FILE", help=f"also save the path: {FORMATS}")
-    pose.add_argument("--out", type=Path, required=True, metavar="FILE", help=FORMATS)
+    pose.add_argument("--out", type=Path, metavar="FILE", help=f"{FORMATS} (default: print TUM lines)")
+    pose.add_argument("--scene", type=Path, metavar="DIR", help="write images, cameras and points for other tools")
 
 
 def run_ask(args: argparse.Namespace) -> None:
-    video = _check_files(args)
-    poses = bool(args.out or args.plot)
-    result = load_model(args).ask(video, args.questions, args.frames, args.max_new_tokens, poses, args.fit)
+    video, poses = _check_files(args), bool(args.out or args.plot)
+    lens = _lens(args, is_refined=poses and args.refine)
+    model = load_model(args)
+    with _progress_bar() as progress:
+        options = args.frames, args.max_new_tokens, poses, args.fit
+        result = model.ask(video, args.questions, *options, refine=args.refine, progress=progress, **lens)
     if not args.json:
         print(*result, sep="\n", flush=True)
     summary = _report(result.trajectory, _save(result.trajectory, args.out), args) if poses else {}
@@ -49,11 +70,101 @@ def run_ask(args: argparse.Namespace) -> None:
 
 
 def run_pose(args: argparse.Namespace) -> None:
+    from ..processing.files import check_unused
+    from ..processing.sampling import chosen_indices
+    from ..processing.trajectory_files import to_tum
+
+    args.refine = args.refine and not args.stream
+    video, lens = _check_files(args), _lens(args, args.refine)
+    wanted = chosen_indices(video.timestamps, args.frames, args.fps, args.all_frames)
+    if args.scene:
+        if not args.refine:
+            raise ValueError("A scene's points come from refining; leave out --no-refine and --stream.")
+        check_unused(args.scene)
+        for file in filter(None, (args.out, args.plot)):
+            if file.resolve().is_relative_to(args.scene.resolve()):
+                raise ValueError(f"{file} is inside {args.scene}, which is written whole; put it beside that folder.")
+
+    if args.refine:
+        reconstruction = _reconstruct(args, video, lens)
+        trajectory = reconstruction.trajectory(wanted)
+        files = _save(trajectory, args.out)
+    else:
+        trajectory, files = _follow_model(args, video)
+    if not (args.out or args.plot or args.scene or args.json):
+        print(to_tum(trajectory), end="")
+    summary = _report(trajectory, files, args)
+    if args.scene:
+        summary["scene"] = _save_scene(reconstruction, args.scene, wanted)
+    if args.json:
+        print(json.dumps(summary))
+
+
+def _reconstruct(args: argparse.Namespace, video: "FrameSource", lens: dict[str, list[float]]) -> "Reconstruction":
+    from ..background import in_background
+    from ..processing.reconstruction.priors import Prior
+    from ..processing.reconstruction.reconstruction import lens_prior, reconstruct
+
+    known = lens_prior(video, **lens)
+    if "transformers" in sys.modules:  # there is no import to wait for
+        path = _rough_path(args)
+        with _progress_bar() as progress:
+            return reconstruct(video, Prior(lambda: path), known, args.cuts, progress)
+
+    with in_background(partial(_rough_path, args)) as model, _progress_bar() as progress:
+
+        def report(share: float) -> None:
+            model.check()
+            progress(share)
+
+        return reconstruct(video, Prior(model.result), known, args.cuts, report)
+
+
+def _rough_path(args: argparse.Namespace) -> "Trajectory":
+    return load_model(args).rough_path(args.video, args.fit, args.cuts)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    """It appears on a terminal, once there has been progress for a second."""
+    from tqdm import tqdm
+
+    layout = "Refining: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(total=1.0, bar_format=layout, leave=False, disable=None, delay=1, smoothing=0) as bar:
+        yield lambda share: bar.update(min(share, 1 - 1e-9) - bar.n)
+
+
+def _lens(args: argparse.Namespace, is_refined: bool) -> dict[str, list[float]]:
+    from ..processing.files import read_table
+
+    lens = {}
+    for name in ("intrinsics", "distortion"):
+        if (words := getattr(args, name)) is not None:
+            if not is_refined:
+                raise ValueError(f"Only a refined path uses --{name}; leave it out, or ask for one.")
+            given = numbers_or_file(words)
+            lens[name] = read_table(Path(given))[0].ravel().tolist() if isinstance(given, str) else given
+    return lens
+
+
+def _save_scene(reconstruction: "Reconstruction", folder: Path, wanted: "np.ndarray | None") -> dict[str, float]:
+    from ..processing.reconstruction.scenes import save_scene
+
+    scene = save_scene(reconstruction, folder, wanted)
+    line = f"Wrote {scene.images} images and {scene.points:,} points to {folder}, which agree to "
+    line += f"{scene.reprojection_error:.2f} pixels"
+    if scene.left_out:
+        line += f"; {scene.left_out} frames are left out, as the pixels do not tie them to these"
+    print(line, file=sys.stderr)
+    return vars(scene)
+
+
+def _follow_model(args: argparse.Namespace, video: "FrameSource") -> tuple["Trajectory", list[Path]]:
+    """The model's own path, which is saved as it grows."""
     from tqdm import tqdm
 
     from ..processing.trajectory import Trajectory
 
-    video = _check_files(args)
     options = {key: getattr(args, key) for key in ("fps", "all_frames", "fit", "stream", "cuts")}
     pieces = load_model(args).iter_poses(video, args.frames, **options)
     parts: list[Trajectory] = []
@@ -70,9 +181,7 @@ def run_pose(args: argparse.Namespace) -> None:
                     due = time.monotonic() + max(20 * (time.monotonic() - started), 0.2)
     finally:
         files = _save(Trajectory.concatenate(parts), args.out) if parts else []
-    summary = _report(Trajectory.concatenate(parts), files, args)
-    if args.json:
-        print(json.dumps(summary))
+    return Trajectory.concatenate(parts), files
 
 
 def _check_files(args: argparse.Namespace) -> Any:
@@ -84,7 +193,7 @@ def _check_files(args: argparse.Namespace) -> Any:
         format_of(args.out)
     if args.plot and args.plot.suffix.lower() not in (".png", ".jpg", ".svg", ".pdf"):
         raise ValueError(f"{args.plot}: unknown picture format; use .png, .jpg, .svg or .pdf.")
-    for path in filter(None, (args.out, args.plot)):
+    for path in filter(None, (args.out, args.plot, vars(args).get("scene"))):
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise PermissionError(f"{path} cannot be written, as {folder} is not a writable folder; choose another.")
@@ -111,5 +220,11 @@ def _report(trajectory: Any, files: list[Path], args: argparse.Namespace) -> dic
     segments = len(set(trajectory.segments))
     what = f"{len(trajectory)} poses" + (f" in {segments} segments between scene cuts" if segments > 1 else "")
     scale = "in metres" if trajectory.is_metric else "at an arbitrary scale"
-    print(f"Wrote {what}, {scale}, to {', '.join(map(str, filter(None, [*files, args.plot])))}", file=sys.stderr)
-    return {"poses": len(trajectory), "segments": segments, "is_metric": trajectory.is_metric}
+    summary = {"poses": len(trajectory), "segments": segments, "is_metric": trajectory.is_metric}
+    targets = ", ".join(map(str, filter(None, [*files, args.plot])))
+    line = f"Wrote {what}, {scale}, to {targets}" if targets else f"Found {what}, {scale}"
+    if args.refine:
+        summary["measured"] = int(trajectory.is_measured.sum())
+        line += f"; {summary['measured']} of {len(trajectory)} are measured from the pixels"
+    print(line, file=sys.stderr)
+    return summary

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import re
 import sys
 from logging import ERROR, getLogger
 from typing import Any
@@ -13,6 +14,16 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be 1 or more, not {text}")
     return int(text)
+
+
+def numbers_or_file(words: list[str]) -> list[float] | str:
+    """Numbers as people paste them, with or without commas and brackets. Anything else names a file."""
+    from ..processing.files import split_fields
+
+    try:
+        return [float(field) for field in split_fields(re.sub(r"[][()]", " ", " ".join(words)))]
+    except ValueError:
+        return " ".join(words)
 
 
 def add_model_options(parser: argparse.ArgumentParser, default: str) -> None:
