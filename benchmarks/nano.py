@@ -35,7 +35,10 @@ def clips(
     errors = []
     for frames, truth in walks:
         for start in range(0, len(frames) - length + 1, step):
-            poses = truth[start : start + length], model.poses(frames[start : start + length], length).world_from_camera
+            poses = (
+                truth[start : start + length],
+                model.poses(frames[start : start + length], length, refine=False).world_from_camera,
+            )
             errors.append(path_errors(*poses))
     return errors
 
@@ -49,7 +52,7 @@ def simpler_rooms(model: CambrianP, count: int) -> None:
                 room.half_view = np.tan(np.radians(50) / 2)
             else:
                 room.world_from_camera[:, :3, 3] = room.world_from_camera[0, :3, 3]
-            path = model.poses(room, 8)
+            path = model.poses(room, 8, refine=False)
             truth = room.world_from_camera[path.frame_indices]
             errors.append([rotation_error_deg(truth, other) for other in (path.world_from_camera, no_motion(truth))])
         error, still = np.mean(errors, 0)

@@ -10,20 +10,28 @@ from tqdm import tqdm
 
 from ..processing.files import replacing
 from ..processing.plotting import draw_path, widest_axes
+from ..processing.reconstruction.refining import refine
 from ..processing.trajectory import Trajectory
 from .pose_metrics import align, compare_poses, no_motion, straight_line
 from .pose_protocols import Sequence
 from .results import bootstrap
 
-METHODS = ("offline", "streamed", "no motion", "straight line")
 METRICS = {"ate": "ATE", "rpe_trans": "RPE trans", "rpe_rot_deg": "RPE rot"}
 MAX_PANELS = 24
 
 
 def run_poses(
-    model: Any, sequences: Iterable[tuple[str, Callable[[], Sequence]]], fit: str, with_scale: bool, figure: Path | None
+    model: Any,
+    sequences: Iterable[tuple[str, Callable[[], Sequence]]],
+    fit: str,
+    with_scale: bool,
+    figure: Path | None,
+    with_refined: bool = True,
 ) -> dict[str, Any]:
-    """Score a `CambrianP`. The figures are unweighted means over the sequences that were scored."""
+    """Score a `CambrianP`. The figures are unweighted means over the sequences that were scored.
+
+    `overall` is the ATE of the model's own offline path, as in the paper.
+    """
     model.model.require_pose_head()
     scored: dict[str, Any] = {}
     left_out, panels = {}, {}
@@ -33,17 +41,22 @@ def run_poses(
             truth = sequence.world_from_camera
             if (status := compare_poses(truth, truth).status) != "ok":
                 raise ValueError(f"the true path is {status}, so it fixes no alignment")
-            offline = model.poses(sequence.frames, all_frames=True, fit=fit)
+            offline = model.poses(sequence.frames, all_frames=True, fit=fit, refine=False)
+            refined = refine(sequence.frames, offline) if with_refined else None
         except (ValueError, OSError) as error:
             left_out[name] = str(error)
             continue
         is_causal = model.model.config.pose_causal  # then the two are one computation
         streamed = offline if is_causal else model.poses(sequence.frames, all_frames=True, fit=fit, stream=True)
-        paths = offline.world_from_camera, streamed.world_from_camera, no_motion(truth), straight_line(truth)
-        scored[name] = {
-            method: vars(compare_poses(truth, path, with_scale)) for method, path in zip(METHODS, paths, strict=True)
-        }
-        panels[name] = replace(offline, world_from_camera=align(truth, paths[0], with_scale)[0]), Trajectory(truth)
+        paths = {"offline": offline.world_from_camera, "streamed": streamed.world_from_camera}
+        if refined is not None:
+            paths["refined"] = refined.world_from_camera
+        paths |= {"no motion": no_motion(truth), "straight line": straight_line(truth)}
+        scored[name] = {method: vars(compare_poses(truth, path, with_scale)) for method, path in paths.items()}
+        panels[name] = (
+            replace(offline, world_from_camera=align(truth, paths["offline"], with_scale)[0]),
+            Trajectory(truth),
+        )
     if not scored:
         found = next(
             (f"{name}: {reason}" for name, reason in left_out.items() if reason != "not found"), "none was found"
@@ -53,7 +66,7 @@ def run_poses(
         _draw(dict(list(panels.items())[:MAX_PANELS]), figure)
     means = {
         method: {metric: float(np.mean([one[method][metric] for one in scored.values()])) for metric in METRICS}
-        for method in METHODS
+        for method in paths
     }
     items = [
         {"id": name, "video": name, "question_type": "ate", "score": one["offline"]["ate"]}

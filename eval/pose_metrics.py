@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..processing.matrices import homogeneous, nearest_rotation
+from ..processing.alignment import align as align
+from ..processing.matrices import homogeneous
 
 
 @dataclass(frozen=True)
@@ -18,29 +19,6 @@ class PoseErrors:
     scale: float
     poses: int
     status: str  # "ok"; or "straight" or "still", where positions do not fix the alignment and the orientations do
-
-
-def align(reference: np.ndarray, estimate: np.ndarray, with_scale: bool = True) -> tuple[np.ndarray, float, str]:
-    """Move `estimate` onto `reference`, both `world_from_camera`, by the similarity that best fits their positions.
-
-    This is Umeyama's method. Returns the moved poses, the scale, and `PoseErrors.status`.
-    """
-    target, source = (poses[:, :3, 3] - poses[:, :3, 3].mean(0) for poses in (reference, estimate))
-    covariance = target.T @ source
-    singular = np.linalg.svd(covariance, compute_uv=False)
-    status = "still" if singular[0] < 1e-20 else "straight" if singular[1] < 1e-10 * singular[0] else "ok"
-    if status != "ok":  # a slight pull from the orientations settles what the positions leave open
-        orientations = (reference[:, :3, :3] @ estimate[:, :3, :3].transpose(0, 2, 1)).mean(0)
-        covariance = covariance + (1e-6 * singular[0] if status == "straight" else 1) * orientations
-    rotation = nearest_rotation(covariance)
-    turned = source @ rotation.T
-    scale = (
-        1.0
-        if not with_scale or (status == "still" and not source.any())
-        else (target * turned).sum() / (source**2).sum()
-    )
-    positions = scale * turned + reference[:, :3, 3].mean(0)
-    return homogeneous(np.concatenate([rotation @ estimate[:, :3, :3], positions[..., None]], -1)), float(scale), status
 
 
 def compare_poses(reference: np.ndarray, estimate: np.ndarray, with_scale: bool = True) -> PoseErrors:

@@ -39,7 +39,7 @@ def score_rooms(model: Any, rooms: Iterable[Room], camera_tokens: bool | None = 
     for room in rooms:
         questions = room_questions(room)
         prompts = [question.benchmark_prompt for question in questions]
-        result = model.ask(room, prompts, max_new_tokens=6, poses=poses, camera_tokens=camera_tokens)
+        result = model.ask(room, prompts, max_new_tokens=6, poses=poses, camera_tokens=camera_tokens, refine=False)
         for question, answer in zip(questions, result, strict=True):
             asked[question.question_type].append((question, answer))
         if poses:

@@ -10,7 +10,7 @@ from .files import replacing
 _AXES = ("x (right)", "y (down)", "z (forward)")
 
 
-def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str, frames: Any) -> Any:
+def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str, frames: Any, unrefined: Any) -> Any:
     """The path on its two widest axes, and beside that from a second side."""
     try:  # inside `try`, so that a checkpoint's remote code loads without it
         from matplotlib.figure import Figure
@@ -25,6 +25,8 @@ def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str, fr
     views = widest_axes(trajectory if reference is None else reference)
     for panel, axes in zip(paths.subplots(1, 2, width_ratios=(3, 2)), views, strict=True):
         dots = draw_path(panel, trajectory, reference, axes, is_camera_world=reference is None)
+        if unrefined is not None:
+            panel.plot(*unrefined.positions[:, axes].T, "s-", color="tab:pink", markersize=4, label="the model alone")
     paths.axes[0].legend(loc="best")
     paths.colorbar(dots, ax=paths.axes, label="time (s)", shrink=0.8)
     scale = "metres" if trajectory.is_metric else "arbitrary scale"
@@ -48,7 +50,7 @@ def widest_axes(trajectory: Any) -> list[list[int]]:
 def draw_path(panel: Any, trajectory: Any, reference: Any, axes: list[int], is_camera_world: bool = True) -> Any:
     points = trajectory.positions[:, axes]
     if reference is not None:
-        panel.plot(*reference.positions[:, axes].T, "--", color="0.45", label="truth")
+        panel.plot(*reference.positions[:, axes].T, color="0.8", linewidth=9, solid_capstyle="round", label="truth")
     for number, segment in enumerate(np.unique(trajectory.segments)):
         part = points[trajectory.segments == segment]
         panel.plot(*part.T, color="tab:blue", linewidth=1.5, label=None if number else "path")

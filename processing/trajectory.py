@@ -116,12 +116,18 @@ class Trajectory:
             raise ValueError(f"{path} is not a valid trajectory: {error}") from error
 
     def plot(
-        self, path: str | Path | None = None, reference: "Trajectory | None" = None, title: str = "", frames: Any = None
+        self,
+        path: str | Path | None = None,
+        reference: "Trajectory | None" = None,
+        title: str = "",
+        frames: Any = None,
+        unrefined: "Trajectory | None" = None,
     ) -> Any:
-        """Draw the path and viewing directions, over a `reference` in the same world and under some `frames`.
+        """Draw the path and viewing directions, under some `frames`. Returns the figure.
 
-        Returns the figure."""
-        return plot_path(self, None if path is None else Path(path), reference, title, frames)
+        A `reference` and an `unrefined` path must be in the same world.
+        """
+        return plot_path(self, None if path is None else Path(path), reference, title, frames, unrefined)
 
 
 def _arrays_of(trajectory: Trajectory) -> set[str]:

@@ -41,7 +41,8 @@ def format_of(path: Path) -> str:
         return "colmap"
     if path.suffix.lower() not in _BY_SUFFIX:
         raise ValueError(
-            f"{path}: unknown trajectory format; use .tum, .kitti, .json, .npz, .glb, transforms.json or a COLMAP folder."
+            f"{path}: unknown trajectory format; use .tum, .kitti, .json, .npz, .glb, transforms.json or a COLMAP "
+            "folder."
         )
     return _BY_SUFFIX[path.suffix.lower()]
 
@@ -225,10 +226,9 @@ def from_transforms(stored: dict[str, Any], path: Path) -> dict[str, Any]:
             order = sorted(range(len(frames)), key=lambda position: natural_key(frames[position]["file_path"]))
             frames, poses = [frames[position] for position in order], poses[order] @ OPENCV_FROM_OPENGL
         first = frames[0]
+        frame_indices = _frame_numbers([frame["file_path"] for frame in frames])
         if "frame_index" in first:
             frame_indices = [frame["frame_index"] for frame in frames]
-        else:
-            frame_indices = _frame_numbers([frame["file_path"] for frame in frames])
         return {
             "frames": frames,
             "world_from_camera": poses,

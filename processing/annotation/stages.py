@@ -69,7 +69,7 @@ def pose(
     indices = part.start_frame + _sampled(open_range(video, part.start_frame, part.end_frame), settings)
     intrinsics = None if job.intrinsics is None else np.array(job.intrinsics)
     with TemporaryDirectory() as folder:
-        paths = usable(engine.poses(open_video(video), indices, intrinsics, Path(folder)), len(indices), settings)
+        paths = usable(engine(open_video(video), indices, intrinsics, Path(folder)), len(indices), settings)
     return [
         replace(path, world_from_camera=inverse(path.world_from_camera[:1]) @ path.world_from_camera) for path in paths
     ], len(indices)

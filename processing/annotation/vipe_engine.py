@@ -7,14 +7,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from ..datasets.vipe import read_cameras
+from ..frames import FrameSource
 from ..trajectory import Trajectory
-from .engine import Engine, Footage
+from .engine import Engine
 from .quality import MAX_FOCAL_ERROR, focal_error
 from .records import Rejection
+
+MAX_PIXELS = 1280 * 720  # larger frames are shrunk to this area
 
 
 def vipe(command: str, pipeline: str) -> Engine:
@@ -23,14 +27,20 @@ def vipe(command: str, pipeline: str) -> Engine:
             f"{command}: no such program; install nvidia-vipe in an environment of its own and name its bin/vipe "
             "with --vipe-command, or use --engine colmap."
         )
-    return Engine(partial(_estimate, os.path.abspath(program), pipeline), pixels=1280 * 720)
+    return partial(_estimate, os.path.abspath(program), pipeline)
 
 
-def _estimate(program: str, pipeline: str, footage: Footage, folder: Path) -> list[Trajectory]:
+def _estimate(
+    program: str, pipeline: str, source: FrameSource, indices: np.ndarray, intrinsics: np.ndarray | None, folder: Path
+) -> list[Trajectory]:
     """ViPE gets frames, not the file, so that its numbering and its idea of upright are ours."""
+    height, width = source.size_hw
+    share = min(1, np.sqrt(MAX_PIXELS / (height * width)))
+    size_wh = 2 * max(round(width * share / 2), 1), 2 * max(round(height * share / 2), 1)  # even, for encoders
     (folder / "frames").mkdir()
-    for number, image in enumerate(footage.frames(Image.fromarray)):
-        image.save(folder / "frames" / f"{number:06d}.jpg", quality=95)
+    frames = source.stream(indices.tolist(), lambda _, frame: cv2.resize(frame, size_wh, interpolation=cv2.INTER_AREA))
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(folder / "frames" / f"{number:06d}.jpg", quality=95)
     # ViPE pastes its paths into Hydra overrides, so they are plain relative names.
     command = [program, "infer", "--image-dir", "frames", "--output", "results", "--pipeline", pipeline]
     run = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
@@ -39,11 +49,12 @@ def _estimate(program: str, pipeline: str, footage: Footage, folder: Path) -> li
         raise ChildProcessError(f"ViPE ended with status {run.returncode}: {last_line[-300:]}")
     if not (file := folder / "results" / "pose" / "frames.npz").is_file():
         raise ChildProcessError("ViPE wrote no pose/frames.npz")
-    indices, poses, intrinsics = read_cameras(file)
-    path = Trajectory(poses, intrinsics, frame_indices=indices)
-    if footage.intrinsics is None:
+    rows, poses, solved = read_cameras(file)
+    solved = solved * [[width / size_wh[0]], [height / size_wh[1]], [1]]
+    path = Trajectory(poses, solved, source.size_hw, indices[rows], source.timestamps[indices[rows]])
+    if intrinsics is None:
         return [path]
     # Its command takes no calibration, so known intrinsics can only confirm the ones that it solved with.
-    if (error := focal_error(path, footage.intrinsics)) > MAX_FOCAL_ERROR:
+    if (error := focal_error(path, intrinsics)) > MAX_FOCAL_ERROR:
         raise Rejection("implausible focal length", f"ViPE's is {error:.0%} off the given one")
-    return [replace(path, intrinsics=np.tile(footage.intrinsics, (len(path), 1, 1)))]
+    return [replace(path, intrinsics=np.tile(intrinsics, (len(path), 1, 1)))]

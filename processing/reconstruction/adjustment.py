@@ -113,7 +113,7 @@ class Adjustment:
             except LinAlgError:
                 damping *= 1000
                 continue
-            # Damping would stall the slow changes that matter most, such as the focal length's. A shorter step does not.
+            # Damping would stall the slow changes that matter most, such as the lens's. A shorter step does not.
             for share in STEP_SHARES:
                 moved = self._moved(share * step)
                 gain = cost - self._cost(moved)

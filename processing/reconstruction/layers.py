@@ -10,12 +10,16 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
+from .mapping import MAX_NOISE, Map
+from .patches import is_corner
 from .summaries import spread_area
 from .tracking import TrackedFrame
 
 MAX_LAYERS = 5
 MIN_TRACKS = 10  # in a layer
 MAX_ERROR = 1.5  # pixels from a layer's homography
+MAX_PATCH_SHARE = 0.05  # of the other tracks' votes, for a layer that they surround
+LONG_TRACK = 5  # keyframes
 MIN_VOTE, STRAY_VOTE = 0.01, 0.2  # beside the best layer's tracks: the least, and that of a track in no layer
 
 
@@ -33,6 +37,7 @@ def track_votes(keyframes: list[TrackedFrame], size_hw: tuple[int, int]) -> np.n
 
 def _votes(before_xy: np.ndarray, after_xy: np.ndarray, size_hw: tuple[int, int]) -> np.ndarray:
     votes, strays = np.zeros(len(after_xy)), np.arange(len(after_xy))
+    layers = []
     for _ in range(MAX_LAYERS):
         if len(strays) < MIN_TRACKS:
             break
@@ -43,8 +48,40 @@ def _votes(before_xy: np.ndarray, after_xy: np.ndarray, size_hw: tuple[int, int]
             break
         is_inlier = mask.ravel() > 0
         layer, strays = strays[is_inlier], strays[~is_inlier]
+        layers.append(layer)
         share_of_picture = spread_area(after_xy[layer] / size_hw[::-1])
         votes[layer] = (share_of_picture + 0.01) ** 2 / (len(layer) + 3 * MIN_TRACKS)
     votes /= votes.max(initial=1e-9)
     votes[strays] = STRAY_VOTE
-    return votes.clip(MIN_VOTE)
+    votes = votes.clip(MIN_VOTE)
+    for layer in layers:
+        is_other = np.ones(len(votes), bool)
+        is_other[layer] = False
+        if is_other.sum() >= 2 * MIN_TRACKS and _is_enclosed(after_xy[layer], after_xy[is_other]):
+            votes[layer] *= min(1, MAX_PATCH_SHARE * votes[is_other].sum() / votes[layer].sum())
+    return votes
+
+
+def enclosed_tracks(map: Map) -> np.ndarray:
+    """The tracks that fit the map, if in most keyframes they are a patch with those that do not around it; else none.
+
+    Such a map may have followed an object.
+    """
+    is_long = np.bincount(map.seen.points, minlength=len(map.noise)) >= LONG_TRACK  # a short one fits almost anything
+    fits = is_long & (map.noise < MAX_NOISE / 2)
+    num_enclosed = 0
+    for keyframe in range(len(map)):
+        seen = map.seen_by(keyframe)
+        seen = seen[is_corner(seen.edges)]
+        fitting, others = seen.xy[fits[seen.points]], seen.xy[map.noise[seen.points] > MAX_NOISE]
+        num_enclosed += min(len(fitting), len(others)) >= 2 * MIN_TRACKS and _is_enclosed(fitting, others)
+    return np.flatnonzero(fits & (num_enclosed > len(map) / 2))
+
+
+def _is_enclosed(xy: np.ndarray, others_xy: np.ndarray) -> bool:
+    if spread_area(xy) >= spread_area(others_xy):
+        return False
+    corners = cv2.convexHull(xy, clockwise=False)[:, 0]
+    sides, offsets = np.roll(corners, -1, axis=0) - corners, others_xy[:, None] - corners
+    is_inside = (sides[:, 0] * offsets[..., 1] > sides[:, 1] * offsets[..., 0]).all(1)
+    return bool(is_inside.mean() < 0.15)

@@ -1,7 +1,6 @@
 """The poses of cameras, from points that are already known."""
 
 from collections.abc import Sequence
-
 from dataclasses import replace
 
 import cv2

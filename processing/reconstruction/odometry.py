@@ -28,15 +28,10 @@ class Odometry:
     def __init__(self, map: Map, guessed_poses: np.ndarray) -> None:
         self.map, self._guessed_poses = map, guessed_poses
         self._leverage = np.zeros(len(map.hosts))  # pixels of parallax, for each unit of inverse depth
-        self.piece_start = self.num_placed = 0
+        self.piece_start = 0
 
-    def extend(self, count: int) -> None:
-        """Place keyframes until there are so many."""
-        for keyframe in range(self.num_placed, count):
-            self._add(keyframe)
-        self.num_placed = count
-
-    def _add(self, keyframe: int) -> None:
+    def add(self, keyframe: int) -> None:
+        """Place the next keyframe."""
         map = self.map
         if keyframe:
             map.usual_inverse_depths[keyframe] = map.usual_inverse_depths[keyframe - 1]

@@ -17,6 +17,7 @@ CONVERGED = 0.03  # pixels
 CORNER_RATIO = 0.4  # of the weakest to the strongest direction's squared gradients, from which a patch cannot slide
 WARP_DAMPING = 0.03  # a corner looks the same at any size, so the warp needs a reason to stay as it was
 
+Float = np.float32
 _OFFSETS_Y, _OFFSETS_X = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1].reshape(2, -1).astype(np.float32)
 
 
@@ -39,7 +40,7 @@ class Templates:
         jacobians -= jacobians.mean(2, keepdims=True)
         hessians = jacobians @ jacobians.mT
         damping = WARP_DAMPING * RADIUS**2 * (hessians[:, 0, 0] + hessians[:, 1, 1])
-        hessians += damping[:, None, None] * np.diag(np.float32([0, 0, 1, 1, 1, 1])) + 1e-6 * np.eye(6)
+        hessians += damping[:, None, None] * np.diag([0, 0, 1, 1, 1, 1]) + 1e-6 * np.eye(6)
         return cls(pixels / contrast, np.linalg.inv(hessians) @ jacobians, hessians[:, :2, :2])
 
     def __getitem__(self, rows: np.ndarray) -> "Templates":
@@ -85,7 +86,7 @@ def is_corner(edges: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _sample(image: np.ndarray, x: float, y: float, a: float, b: float, c: float, d: float, out: np.ndarray) -> None:
+def _sample(image: np.ndarray, x: Float, y: Float, a: Float, b: Float, c: Float, d: Float, out: np.ndarray) -> None:
     """Fill `out` with the pixels around (x, y) under the warp [[a, b], [c, d]]. The picture's edge is repeated."""
     radius = np.float32(len(out) // 2)
     right, bottom = np.float32(image.shape[1] - 1.001), np.float32(image.shape[0] - 1.001)

@@ -8,7 +8,7 @@ import numpy as np
 
 MAX_PIXELS = 310_000  # larger frames are shrunk to this area
 NUM_CELLS = 700  # each holds one corner at most, so that a richly patterned object cannot outvote the background
-BORDER = 8
+BORDER, MARGIN = 8, 5  # pixels from the edge, at which tracks may start and at which they end
 BLOCK = (
     9  # the side of the square that a corner is judged on. In a smaller one, the steps of a thin line pass as corners
 )
@@ -22,11 +22,11 @@ def working_size(size_hw: tuple[int, int]) -> tuple[int, int]:
     return max(round(size_hw[0] * share), 2), max(round(size_hw[1] * share), 2)
 
 
-def is_turned(frame_hw: Sequence[int], size_hw: tuple[int, int]) -> bool:
+def is_turned(frame_hw: Sequence[int] | np.ndarray, size_hw: tuple[int, int]) -> bool:
     return _has_shape(frame_hw[::-1], size_hw) and not _has_shape(frame_hw, size_hw)
 
 
-def _has_shape(frame_hw: Sequence[int], size_hw: tuple[int, int]) -> bool:
+def _has_shape(frame_hw: Sequence[int] | np.ndarray, size_hw: tuple[int, int]) -> bool:
     return abs(frame_hw[0] * size_hw[1] / (frame_hw[1] * size_hw[0]) - 1) < 0.01
 
 
@@ -68,7 +68,8 @@ class Picture:
 
     def contains(self, xy: np.ndarray) -> np.ndarray:
         height, width = self.grey.shape
-        return ((xy >= BORDER - 3) & (xy < [width - BORDER + 2, height - BORDER + 2])).all(1)
+        x, y = xy.T
+        return (x >= MARGIN) & (x < width - 1 - MARGIN) & (y >= MARGIN) & (y < height - 1 - MARGIN)
 
     def corners(self, taken_xy: np.ndarray) -> np.ndarray:
         """The best corner of each free cell of a grid, `(corners, 2)`."""
@@ -83,8 +84,8 @@ class Picture:
             cv2.circle(strength, (x, y), round(0.6 * cell), 0, -1)
 
         top, left = (height - rows * cell) // 2, (width - columns * cell) // 2
-        cells = strength[top : top + rows * cell, left : left + columns * cell].reshape(rows, cell, columns, cell)
-        cells = cells.transpose(0, 2, 1, 3).reshape(rows, columns, -1)
+        grid = strength[top : top + rows * cell, left : left + columns * cell].reshape(rows, cell, columns, cell)
+        cells = grid.transpose(0, 2, 1, 3).reshape(rows, columns, -1)
         best, place = cells.max(2), cells.argmax(2)
         taken_columns, taken_rows = ((taken_xy - [left, top]) // cell).astype(int).T
         best[taken_rows.clip(0, rows - 1), taken_columns.clip(0, columns - 1)] = 0

@@ -30,7 +30,7 @@ class Reconstruction:
 
     def trajectory(self, indices: np.ndarray | None = None) -> Trajectory:
         """Of the tracked frames among `indices`, or of all. Each shot is a segment."""
-        parts = []
+        parts: list[Trajectory] = []
         for shot in self.shots:
             rows = np.arange(len(shot.indices)) if indices is None else np.flatnonzero(np.isin(shot.indices, indices))
             if len(rows):

@@ -62,8 +62,8 @@ def _numbered(trajectory: Trajectory, source: FrameSource) -> Trajectory:
         has_times = not np.array_equal(times, trajectory.frame_indices)
         if not has_times or gaps.max() > source.duration / len(source) / 2:
             raise ValueError(
-                f"The trajectory has {len(trajectory)} poses for the {len(source)} frames of {source.name}, and nothing "
-                "says whose they are; give it `frame_indices` and `size_hw`, or the frames' own times."
+                f"The trajectory has {len(trajectory)} poses for the {len(source)} frames of {source.name}, and "
+                "nothing says whose they are; give it `frame_indices` and `size_hw`, or the frames' own times."
             )
     if trajectory.size_hw is not None and indices.max() >= len(source):
         raise ValueError(

@@ -48,8 +48,8 @@ def lookalikes(revisits: Revisits) -> list[Sighting]:
         """The camera may have moved far, so this uses features that are found at any size and angle."""
         end = int(keyframes[row])
         just_before = list(range(end - 1, max(end - 3, -1), -1)) if map.starts_piece[end] else []
-        others = dict.fromkeys(just_before + most_alike(row, pieces[keyframes] != pieces[end]))
-        if not (others := [other for other in others if has_points[other] or has_points[end]]):
+        candidates = dict.fromkeys(just_before + most_alike(row, pieces[keyframes] != pieces[end]))
+        if not (others := [other for other in candidates if has_points[other] or has_points[end]]):
             return None
         own = detect(revisits.picture(end))
         for other in others:

@@ -17,7 +17,8 @@ from .patches import Templates, is_corner
 from .pictures import BORDER, Picture
 from .projection import Observations, project
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 MAX_POINTS = 200  # looked for in each pair of keyframes
 MIN_CORRELATION = 0.75

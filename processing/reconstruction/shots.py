@@ -10,17 +10,15 @@ from ..matrices import interpolate
 from .bridging import bridge_gaps, place_groups
 from .lens import Lens, LensPrior
 from .locating import MAX_ERROR, NEAR, locate
-from .mapping import MAX_NOISE, MIN_SHARED, Map, observations_of
+from .mapping import MIN_SHARED, Map, observations_of
 from .patches import is_corner
 from .priors import Prior
-from .projection import Observations, errors
+from .projection import errors
 from .solving import focal_uncertainty, solve
-from .summaries import spread_area
 from .tracking import TrackedFrame
 
 FRAMES_AT_ONCE = 64
 MIN_CORNERS = 6  # among the tracks that bear a pose out; the rest may be edges
-MIN_SPREAD = 0.5  # of those tracks' area, over that of the tracks that disagree. Less is an object, not the scene
 MAX_FOCAL_UNCERTAINTY = 0.005
 
 
@@ -72,8 +70,8 @@ def measure_shot(
     has_focal = focal_uncertainty(map, lens_prior) < MAX_FOCAL_UNCERTAINTY
     has_scale, step_scale = place_groups(map, indices[keyframes], prior)
     nearest = np.arange(len(frames)).clip(keyframes[0], keyframes[-1])
-    poses, groups = interpolate(keyframes, map.world_from_camera, nearest), np.full(len(frames), -1)
-    point_groups = map.groups()[map.hosts]
+    poses = interpolate(keyframes, map.world_from_camera, nearest)
+    groups, point_groups = np.full(len(frames), -1), map.groups()[map.hosts]
     for start in range(0, len(frames), FRAMES_AT_ONCE):
         rows = slice(start, start + FRAMES_AT_ONCE)
         poses[rows], groups[rows] = _locate_frames(map, frames[rows], poses[rows], point_groups)
@@ -91,23 +89,16 @@ def _locate_frames(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each frame's pose from the map's points, and its group. Keyframes keep the poses that the adjustment gave."""
     seen = observations_of(frames)
-    seen = seen[np.isfinite(map.noise[seen.points])]
     is_between = np.array([frame.picture is None for frame in frames])
-    sound = map.sound(seen[is_between[seen.cameras]])
-    weights = map.votes[sound.points] / map.noise[sound.points] ** 2
-    poses = locate(poses, map.points(), map.lens, sound, weights, (10.0, *NEAR), map.turns_only)
+    seen = map.sound(seen)
+    between = seen[is_between[seen.cameras]]
+    weights = map.votes[between.points] / map.noise[between.points] ** 2
+    poses = locate(poses, map.points(), map.lens, between, weights, (10.0, *NEAR), map.turns_only)
 
-    found = np.linalg.norm(errors(poses, map.points(), map.lens, seen), axis=1)
-    agrees = (found < MAX_ERROR) & (map.noise[seen.points] < MAX_NOISE)
+    agreeing = seen[np.linalg.norm(errors(poses, map.points(), map.lens, seen), axis=1) < MAX_ERROR]
     groups = np.full(len(frames), -1)
-    for number, rows in enumerate(np.split(np.arange(len(seen)), np.searchsorted(seen.cameras, range(1, len(frames))))):
-        if _is_borne_out(seen[rows], agrees[rows]):
-            groups[number] = np.bincount(point_groups[seen.points[rows][agrees[rows]]]).argmax()
+    for number, (start, stop) in enumerate(pairwise(np.searchsorted(agreeing.cameras, np.arange(len(frames) + 1)))):
+        own = agreeing[start:stop]
+        if len(own) >= MIN_SHARED and is_corner(own.edges).sum() >= MIN_CORNERS:
+            groups[number] = np.bincount(point_groups[own.points]).argmax()
     return poses, groups
-
-
-def _is_borne_out(seen: Observations, agrees: np.ndarray) -> bool:
-    if agrees.sum() < MIN_SHARED or is_corner(seen.edges[agrees]).sum() < MIN_CORNERS:
-        return False
-    is_disputed = np.sum(~agrees) > max(MIN_SHARED, agrees.sum() / 5)
-    return not is_disputed or spread_area(seen.xy[agrees]) > MIN_SPREAD * spread_area(seen.xy[~agrees])

@@ -8,13 +8,13 @@ from scipy.spatial.transform import Rotation
 
 from .adjustment import Adjustment, Options
 from .fusing import fuse, misfits
-from .layers import track_votes
+from .layers import enclosed_tracks, track_votes
 from .lens import FOCAL, LensPrior
 from .loops import close_loops
 from .mapping import Map
 from .odometry import Odometry
 from .retrieval import lookalikes
-from .revisits import Revisits
+from .revisits import Revisits, Sighting
 from .tracking import TrackedFrame
 from .turning import lacks_parallax, turning_map
 
@@ -22,6 +22,8 @@ MAX_KEYFRAMES = 512  # in one adjustment, whose time grows with the cube of that
 OVERLAP = 64
 CALIBRATIONS = (8, 16, 32, 64, 128, MAX_KEYFRAMES)  # after so many keyframes, odometry estimates the lens again
 MAX_STEPS = 25
+PATCH_VOTE = 0.003
+SOUND_NOISE = 0.5  # pixels
 
 
 def solve(
@@ -29,13 +31,13 @@ def solve(
 ) -> Map:
     """`guessed_poses` are the model's, one for each keyframe."""
     votes = track_votes(keyframes, prior.lens.size_hw)
-    forward = _odometry(Map(keyframes, votes, prior.lens), guessed_poses, prior)
-    progress(0.3)
-    backward = _odometry(Map(keyframes[::-1], votes, forward.lens), guessed_poses[::-1], prior)
-    better = min(forward, backward, key=lambda run: misfits(run).mean())
-    map = Map(keyframes, votes, better.lens)
-    fuse(forward, backward, map)
-    adjust(map, Options(prior))
+    map = _both_ways(keyframes, votes, guessed_poses, prior, progress)
+    if len(patch := enclosed_tracks(map)):
+        other_votes = votes.copy()
+        other_votes[patch] *= PATCH_VOTE
+        other = _both_ways(keyframes, other_votes, guessed_poses, prior, lambda share: None)
+        if misfits(other).mean() < 2 * np.log(SOUND_NOISE):  # the surroundings are still too, not water or leaves
+            map, votes = other, other_votes
 
     # Where nothing but an object moved, a map can explain that as travel. The turning map is then the simpler one.
     turning = turning_map(Map(keyframes, votes, map.lens), guessed_poses)
@@ -46,6 +48,7 @@ def solve(
     # A revisit's errors are large at first, and must not be given up on.
     patient = Options(prior, hopeless_noise=np.inf)
     # Each search brings the next one's points within reach.
+    searches: list[Callable[[Revisits], list[Sighting]]]
     searches = [lookalikes, partial(Revisits.nearby, first=0), partial(Revisits.nearby, first=1)]
     for number, search in enumerate(searches):
         progress(0.6 + 0.1 * number)
@@ -69,12 +72,30 @@ def focal_uncertainty(map: Map, prior: LensPrior) -> float:
     return float(_calibration(map, Options(prior))[0].lens_sigmas()[FOCAL][0])
 
 
-def _odometry(map: Map, guessed_poses: np.ndarray, prior: LensPrior) -> Map:
+def _both_ways(
+    keyframes: list[TrackedFrame],
+    votes: np.ndarray,
+    guessed_poses: np.ndarray,
+    prior: LensPrior,
+    progress: Callable[[float], None],
+) -> Map:
+    forward = _odometry(Map(keyframes, votes, prior.lens), guessed_poses, prior, lambda share: progress(0.3 * share))
+    backward = Map(keyframes[::-1], votes, forward.lens)
+    _odometry(backward, guessed_poses[::-1], prior, lambda share: progress(0.3 + 0.3 * share))
+    better = min(forward, backward, key=lambda run: misfits(run).mean())
+    map = Map(keyframes, votes, better.lens)
+    fuse(forward, backward, map)
+    adjust(map, Options(prior))
+    return map
+
+
+def _odometry(map: Map, guessed_poses: np.ndarray, prior: LensPrior, progress: Callable[[float], None]) -> Map:
     odometry = Odometry(map, guessed_poses)
-    for count in [count for count in CALIBRATIONS if count < len(map)] + [len(map)]:
-        odometry.extend(count)
-        if count <= MAX_KEYFRAMES:
+    for count in range(1, len(map) + 1):
+        odometry.add(count - 1)
+        if count in CALIBRATIONS or count == len(map) <= MAX_KEYFRAMES:
             _run(map, map.adjustment(range(1, count), map.seen_by(0, count - 1), Options(prior)), tolerance=3e-3)
+        progress(count / len(map))
     return map
 
 

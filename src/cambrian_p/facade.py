@@ -64,7 +64,7 @@ class CambrianP:
 
         Args:
             poses: Also give the camera's `trajectory`, as `poses()` does. A model without a pose head leaves that to
-                `nano`, unless `refine` is off. The model's own path comes from the answers' pass if one window is enough.
+                `nano`, unless `refine` is off. The model's own path is from the answers' pass if one window holds it.
             refine, intrinsics, distortion, progress: As for `poses()`.
             sampling: `generate()`'s settings for choosing tokens. Without any, decoding is greedy.
         """
@@ -163,7 +163,7 @@ class CambrianP:
         indices = self._bridged(source, uniform_indices(len(source), max(self.processor.num_frames, 2)))
         if config.trained_spacing and not source.has_clock:
             indices = np.arange(len(source))
-        # Refining finds the cuts itself. Here they would only keep a window's metres right, at the cost of decoding all.
+        # Refining finds the cuts itself. Here they only keep a window's metres right, and cost decoding all.
         parts = _track(self.stream(fit), source, indices.tolist(), live=False, cuts=cuts and config.is_metric)
         return Trajectory.concatenate(list(parts))
 

@@ -16,7 +16,7 @@ def model_limits(config: Any, processor: Any, num_frames: int | None = None) -> 
     if processor.known_questions:
         limits.append(
             f"It is a small model for generated rooms, and knows only {len(known_wordings(processor))} kinds of "
-            "question. On real video, do not rely on its answers or its positions."
+            "question. On real video, do not rely on its answers, or on its positions until they are refined."
         )
     if not config.gives_poses:
         return [*limits, "It has no trained pose head, so it gives no camera path."]
@@ -29,6 +29,6 @@ def model_limits(config: Any, processor: Any, num_frames: int | None = None) -> 
         apart = f", up to {config.trained_spacing:.2g} s apart" if config.trained_spacing else ""
         limits.append(
             f"It places {config.trained_frames} frames at a time{apart}. cambrian-p joins longer paths from such "
-            "windows, and they drift."
+            "windows, which drift unless they are refined against the pixels."
         )
     return limits

@@ -69,7 +69,10 @@ function draw() {
     line([[-1, floor, step], [1, floor, step]], "#8883", 1);
   }
   line(path.map((camera) => camera.apex), "#888", 2);
-  path.forEach((camera, i) => frustum(camera, `hsl(${230 - (110 * i) / path.length} 65% 50% / 0.7)`, 1));
+  path.forEach((camera, i) => {
+    const saturation = props.value.is_measured[camera.number] ? 65 : 0;
+    frustum(camera, `hsl(${230 - (110 * i) / path.length} ${saturation}% 50% / 0.7)`, 1);
+  });
   path.filter((camera) => camera.number === chosen).forEach((camera) => frustum(camera, "#f97316", 2));
 }
 
@@ -84,6 +87,7 @@ function choose(number) {
     `Pose ${number + 1} of ${scene.pictures.length}`,
     `Frame ${scene.frame_indices[number]}, at ${scene.timestamps[number].toFixed(2)} s`,
     `Position: ${place} (${scene.is_metric ? "metres" : "arbitrary scale"})`,
+    scene.is_measured[number] ? "Measured from the pixels" : "Not measured: the model's guess",
     shots.size > 1 ? `Shot ${[...shots].indexOf(scene.segments[number]) + 1} of ${shots.size}, shown alone` : "",
   ].join("\n");
   draw();
@@ -93,7 +97,7 @@ function show() {
   const scene = props.value;
   find(".frame").hidden = !scene;
   find(".legend").textContent = scene
-    ? "Drag to turn, scroll to zoom, click a camera for its frame. Time runs from blue to green."
+    ? "Drag to turn, scroll to zoom, click a camera for its frame. Time runs from blue to green; grey is not measured."
     : "The camera's path appears here.";
   [view, cameras] = [{ ...HOME }, scene ? place(scene) : []];
   if (!scene) return draw();

@@ -40,11 +40,7 @@ class Visit:
         return "\n\n".join(self.transcript)
 
     def track(self, count: int, report: Callable[[float], Any]) -> Trajectory:
-        parts = []
-        for part in self.model.iter_poses(self.source, count):
-            parts.append(part)
-            report((part.frame_indices[-1] + 1) / len(self.source))
-        return Trajectory.concatenate(parts)
+        return self.model.poses(self.source, count, progress=report)
 
     def scene(self, trajectory: Trajectory) -> dict[str, Any]:
         """What `viewer.js` draws: the trajectory's JSON form, with a picture for each pose."""

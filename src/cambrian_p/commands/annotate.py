@@ -70,10 +70,9 @@ def _engine(args: argparse.Namespace) -> Any:
         from ..processing.annotation.vipe_engine import vipe
 
         return vipe(args.vipe_command, args.vipe_pipeline)
-    require_extra("annotate", "pycolmap", "Annotating with COLMAP")
-    from ..processing.annotation.colmap_engine import COLMAP
+    from ..processing.annotation.engine import measured_poses
 
-    return COLMAP
+    return measured_poses
 
 
 def _screener(args: argparse.Namespace) -> Any:
@@ -90,7 +89,7 @@ def _screener(args: argparse.Namespace) -> Any:
 
 
 def run_annotate(args: argparse.Namespace) -> None:
-    require_extra("annotate", "threadpoolctl", "Annotating")
+    require_extra("annotate", "psutil", "Annotating")
     from tqdm import tqdm
 
     from ..processing.annotation.inputs import Inputs

@@ -26,22 +26,24 @@ def run(args: argparse.Namespace) -> None:
     room = next(room for room in rooms if args.seed is not None or len(room_questions(room)) >= 5)
     video, questions = args.out / "walk.mp4", room_questions(room)
     write_video(room, video)
-    result = load_model(args).ask(video, [question.question for question in questions], poses=True)
-
+    model = load_model(args)
+    result = model.ask(video, [question.question for question in questions], poses=True, refine=False)
     print(f"nano on {room.name}, which it was not trained on\n")
     for question, answer in zip(questions, result, strict=True):
         print(f"{question.question}\n  nano: {answer}\n  true: {question.answer}")
-    path = result.trajectory
-    truth = room.posed.trajectory()
-    true_poses = truth.world_from_camera[path.frame_indices]
-    errors = path_errors(true_poses, path.world_from_camera)
-    turned, still = errors["rotation_error_deg"], errors["no_motion_error_deg"]
-    print(f"\nRotation error: {turned:.1f} degrees ('no motion': {still:.1f})")
-    print(f"ATE after Sim(3): {errors['ate']:.3f} m (a straight line: {errors['straight_line_ate']:.3f})")
 
-    path.save(args.out / "walk.tum")
+    truth, own, refined = room.posed.trajectory(), result.trajectory, model.poses(video)
+    print(f"\n{'':12}{'rotation error':>16}{'ATE after Sim(3)':>20}")
+    aligned = {}
+    for name, path in (("nano alone", own), ("refined", refined)):
+        true_poses = truth.world_from_camera[path.frame_indices]
+        errors = path_errors(true_poses, path.world_from_camera)
+        print(f"{name:12}{errors['rotation_error_deg']:8.2f} degrees{errors['ate']:18.3f} m")
+        aligned[name] = replace(path, world_from_camera=align(true_poses, path.world_from_camera)[0], is_metric=True)
+
+    refined.save(args.out / "walk.tum")
+    own.save(args.out / "unrefined.tum")
     truth.save(args.out / "truth.tum")
-    aligned = replace(path, world_from_camera=align(true_poses, path.world_from_camera)[0])
-    frames = room.read(path.frame_indices, lambda _, frame: frame)
-    aligned.plot(args.out / "walk.png", reference=truth, title="nano, aligned to the truth", frames=frames)
-    print(f"\nWrote walk.mp4, walk.tum, truth.tum and walk.png to {args.out}")
+    frames = room.read(own.frame_indices, lambda _, frame: frame)
+    aligned["refined"].plot(args.out / "walk.png", truth, "Aligned to the truth", frames, aligned["nano alone"])
+    print(f"\nWrote walk.mp4, walk.tum, unrefined.tum, truth.tum and walk.png to {args.out}")

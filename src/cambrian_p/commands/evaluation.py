@@ -28,6 +28,7 @@ def add_commands(commands: Any) -> None:
     )
     pose.add_argument("data", type=Path, help="the raw download, or MonST3R's prepared folder")
     pose.add_argument("--stride", type=positive, help="default: the protocol's")
+    pose.add_argument("--no-refine", dest="refine", action="store_false", help="leave out the refined row")
 
     qa = actions.add_parser("qa", help="run a model over a QA benchmark or a manifest")
     qa.add_argument("benchmark", help=f"{', '.join((*SPATIAL_BENCHMARKS, *LMMS_TASKS))}, or a manifest's path")
@@ -95,7 +96,7 @@ def run_pose(args: argparse.Namespace) -> None:
     found = list(sequences(args.protocol, args.data, args.frames, args.stride))
     model, out, settings = _start(args, f"pose-{args.protocol}")
     fit, alignment = args.fit or model.processor.pose_fit, "SE(3)" if args.se3 else "Sim(3)"
-    figures = run_poses(model, found, fit, not args.se3, args.plot or out.with_suffix(".png"))
+    figures = run_poses(model, found, fit, not args.se3, args.plot or out.with_suffix(".png"), args.refine)
     protocol = {"frames": args.frames, "stride": args.stride, "fit": fit, "alignment": alignment}
     protocol["head_sees_later_frames_offline"] = not model.model.config.pose_causal
     save_results(out, {"benchmark": f"pose-{args.protocol}", **settings, "protocol": protocol}, figures)
