@@ -94,6 +94,11 @@ class Trajectory:
         names, sizes_hw = np.array([file.name for file in files]), source.sizes_hw(self.frame_indices)
         return replace(self, frame_names=names, frame_sizes_hw=sizes_hw, frame_folder=files[0].parent.absolute())
 
+    def starting_at(self, world_from_first: np.ndarray) -> "Trajectory":
+        """The same path, moved as a whole so that its first pose is this one."""
+        new_from_old = world_from_first @ np.linalg.inv(self.world_from_camera[0])
+        return replace(self, world_from_camera=new_from_old @ self.world_from_camera)
+
     @property
     def positions(self) -> np.ndarray:
         return self.world_from_camera[:, :3, 3]

@@ -32,7 +32,7 @@ def measured_poses(
     reconstruction, is_wanted = Reconstruction(source, [shot]), np.isin(tracked, indices)
     paths, refused = [], []
     for group, disagreement in enumerate(disagreements(shot.map)):
-        rows = np.flatnonzero(is_wanted & (shot.groups == group))
+        rows = np.flatnonzero(is_wanted & shot.is_measured & (shot.groups == group))
         if len(rows) >= MIN_POSES and disagreement <= MAX_DISAGREEMENT:
             paths.append(reconstruction.shot_trajectory(shot, rows))
         elif len(rows) >= MIN_POSES:

@@ -1,6 +1,5 @@
 """The steps that decode a whole clip or run an engine. They may hang or crash, so a worker process runs them."""
 
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +9,6 @@ import numpy as np
 from ..cuts import find_cuts
 from ..datasets.rows import clip_bounds
 from ..frames import Selection
-from ..matrices import inverse
 from ..sampling import indices_at_rate
 from ..trajectory import Trajectory
 from ..video import open_video
@@ -70,9 +68,7 @@ def pose(
     intrinsics = None if job.intrinsics is None else np.array(job.intrinsics)
     with TemporaryDirectory() as folder:
         paths = usable(engine(open_video(video), indices, intrinsics, Path(folder)), len(indices), settings)
-    return [
-        replace(path, world_from_camera=inverse(path.world_from_camera[:1]) @ path.world_from_camera) for path in paths
-    ], len(indices)
+    return [path.starting_at(np.eye(4)) for path in paths], len(indices)
 
 
 def _sampled(frames: Selection, settings: AnnotationSettings) -> np.ndarray:

@@ -7,7 +7,7 @@ from ..matrices import interpolate
 from ..trajectory import Trajectory
 from .mapping import Map
 from .priors import Prior
-from .summaries import weighted_median
+from .summaries import weighted_quantile
 
 SPANS = (1, 2, 4, 8, 16, 32)  # in poses of the model, between which distances are compared
 MIN_TRAVEL = 0.1  # over the scene's depth, for a group to have its own scale
@@ -82,4 +82,4 @@ def _scale(map: Map, indices: np.ndarray, groups: np.ndarray, path: Trajectory) 
     is_usable = (path_groups[first] == path_groups[second]) & (path_groups[first] >= 0) & (own > 0)
     if not is_usable.any():
         return None
-    return weighted_median(theirs[is_usable] / own[is_usable], own[is_usable]) or None
+    return weighted_quantile(theirs[is_usable] / own[is_usable], own[is_usable]) or None

@@ -13,7 +13,7 @@ from .lens import LensPrior
 from .pictures import Picture
 from .priors import Prior
 from .shots import Shot, measure_shot
-from .tracking import Tracker
+from .tracking import Tracker, is_continuous
 
 Progress = Callable[[float], object]  # is told the share of the work that is done
 TRACKING_SHARE = 0.5  # of a shot's time
@@ -72,7 +72,9 @@ def _read(source: FrameSource, indices: np.ndarray, size_hw: tuple[int, int], cu
         pictures = with_cuts(source, indices.tolist(), prepare, spare_blanks=True)
     else:
         pictures = ((picture, False) for picture in source.stream(indices.tolist(), prepare))
-    shot = 0
+    shot, previous = 0, None
     for index, (picture, is_cut) in zip(indices.tolist(), pictures, strict=True):
-        shot += is_cut
+        # The detector also fires where a video repeats its frames.
+        shot += is_cut and previous is not None and not is_continuous(previous, picture)
+        previous = picture
         yield _Frame(shot, index, picture)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .pictures import Picture
+from .ransac import fit_homography
 
 WINDOW = (16, 16)
 LEVELS = 3
@@ -29,7 +30,7 @@ class Guess:
     @classmethod
     def from_matches(cls, xy: np.ndarray, first_xy: np.ndarray, second_xy: np.ndarray) -> "Guess | None":
         """Each point moves with the whole picture, and then as the matches nearest to it do."""
-        homography, _ = cv2.findHomography(first_xy, second_xy, cv2.RANSAC, 15.0)
+        homography, _ = fit_homography(first_xy, second_xy, 15.0)
         if homography is None:
             return None
         parallax = second_xy - transform(homography, first_xy)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .mapping import MAX_NOISE, Map
 from .patches import is_corner
+from .ransac import fit_homography
 from .summaries import spread_area
 from .tracking import TrackedFrame
 
@@ -41,12 +42,9 @@ def _votes(before_xy: np.ndarray, after_xy: np.ndarray, size_hw: tuple[int, int]
     for _ in range(MAX_LAYERS):
         if len(strays) < MIN_TRACKS:
             break
-        homography, mask = cv2.findHomography(
-            before_xy[strays], after_xy[strays], cv2.USAC_FAST, MAX_ERROR, maxIters=200
-        )
-        if homography is None or mask.sum() < MIN_TRACKS:
+        _, is_inlier = fit_homography(before_xy[strays], after_xy[strays], MAX_ERROR)
+        if is_inlier.sum() < MIN_TRACKS:
             break
-        is_inlier = mask.ravel() > 0
         layer, strays = strays[is_inlier], strays[~is_inlier]
         layers.append(layer)
         share_of_picture = spread_area(after_xy[layer] / size_hw[::-1])

@@ -60,7 +60,8 @@ class Map:
         return self.seen[start:stop]
 
     def sound(self, seen: Observations) -> Observations:
-        return seen[self.noise[seen.points] < MAX_NOISE]
+        """Those of still points. A track that started after the last keyframe has no point."""
+        return seen[(seen.points < len(self.noise)) & (self.noise.take(seen.points, mode="clip") < MAX_NOISE)]
 
     def inverse_depths(self, ids: np.ndarray, keyframe: int) -> np.ndarray:
         points = self.points(ids)

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from .pictures import Picture
+from .ransac import fit_fundamental, fit_homography
 
 NUM_FEATURES = 1500
 RATIO = 0.85  # Lowe's test: the best match must be this much nearer than the second
@@ -63,7 +64,7 @@ def fit_epipolar(first_xy: np.ndarray, second_xy: np.ndarray) -> np.ndarray:
     """Which pairs of points fit the best fundamental matrix."""
     if len(first_xy) < MIN_MATCHES:
         return np.zeros(len(first_xy), bool)
-    matrix, is_inlier = cv2.findFundamentalMat(first_xy, second_xy, cv2.USAC_FAST, MAX_EPIPOLAR_ERROR, 0.999, 1000)
+    matrix, is_inlier = fit_fundamental(first_xy, second_xy, MAX_EPIPOLAR_ERROR)
     if matrix is None:  # one plane, or a camera that only turned
-        matrix, is_inlier = cv2.findHomography(first_xy, second_xy, cv2.USAC_FAST, MAX_EPIPOLAR_ERROR)
-    return np.zeros(len(first_xy), bool) if matrix is None else is_inlier.ravel() > 0
+        _, is_inlier = fit_homography(first_xy, second_xy, MAX_EPIPOLAR_ERROR)
+    return is_inlier

@@ -10,7 +10,7 @@ from .locating import FAR, MAX_ERROR, NEAR, locate, locate_one
 from .mapping import MIN_SHARED, Map
 from .patches import cornerness
 from .projection import Observations
-from .summaries import weighted_median
+from .summaries import weighted_quantile
 from .two_views import epipolar_cost, fit_turn, motions, triangulate
 
 MOVING_NOISE = 1.5  # pixels
@@ -93,7 +93,7 @@ class Odometry:
         if is_judged.sum() < MIN_SHARED:
             return
         ids = seen.points[is_judged]
-        is_moving = map.noise[ids] > max(MOVING_NOISE, 3 * weighted_median(map.noise[ids], map.votes[ids]))
+        is_moving = map.noise[ids] > max(MOVING_NOISE, 3 * weighted_quantile(map.noise[ids], map.votes[ids]))
         place = np.hstack([seen.xy, MOTION_FRAMES * seen.velocity])
         is_suspect = is_moving[KDTree(place[is_judged]).query(place, 5)[1]].mean(1) > 0.5
         votes = map.first_votes[seen.points]

@@ -14,6 +14,7 @@ BLOCK = (
 )
 # Root mean square gradients across a corner's weaker direction, in grey levels a pixel.
 CLEAR_CORNER, FAINT_CORNER = 1.0, 0.25
+BLANK_CONTRAST = 1.0  # grey levels, in a thumbnail
 REGIONS, ENOUGH_CORNERS = 4, 20  # in each of 4 x 4 parts of the picture, faint ones make up this number
 
 
@@ -66,6 +67,11 @@ class Picture:
         """For optical flow, which assumes that brightness stays the same."""
         return cv2.createCLAHE(3.0, (6, 6)).apply(self.grey)
 
+    @property
+    def is_blank(self) -> bool:
+        """Noise alone has corners too, and a codec that repeats it from frame to frame makes them look still."""
+        return bool(cv2.resize(self.grey, (40, 30), interpolation=cv2.INTER_AREA).std() < BLANK_CONTRAST)
+
     def contains(self, xy: np.ndarray) -> np.ndarray:
         height, width = self.grey.shape
         x, y = xy.T
@@ -76,7 +82,7 @@ class Picture:
         height, width = self.grey.shape
         cell = max(round(np.sqrt(height * width / NUM_CELLS)), 8)
         rows, columns = (height - 2 * BORDER) // cell, (width - 2 * BORDER) // cell
-        if min(rows, columns) < 1:
+        if min(rows, columns) < 1 or self.is_blank:
             return np.zeros((0, 2), np.float32)
         strength = cv2.cornerMinEigenVal(self.smooth, BLOCK) / 4  # OpenCV's gradients are twice the true ones
         strength[strength < cv2.dilate(strength, np.ones((5, 5), np.uint8))] = 0

@@ -16,8 +16,12 @@ class Prior:
         self._get = get
 
     @classmethod
+    def of(cls, path: Trajectory) -> "Prior":
+        return cls(lambda: path)
+
+    @classmethod
     def no_motion(cls) -> "Prior":
-        return cls(lambda: Trajectory(np.eye(4)[None]))
+        return cls.of(Trajectory(np.eye(4)[None]))
 
     @cached_property
     def path(self) -> Trajectory:

@@ -82,7 +82,7 @@ def _run(poses: np.ndarray, points: Points, lens: Lens, seen: Observations, jaco
     geometry = [np.ascontiguousarray(array, float) for array in (poses, points.world_from_host, points.coordinates)]
     camera = np.concatenate([lens.focal_xy, lens.centre_xy, lens.distortion, lens.readout_xy, lens.size_hw])
     found = np.full((len(seen), 2), BEHIND)
-    arguments = [*indices, *pixels, *geometry, camera, found, jacobians]
+    arguments: list[np.ndarray] = [*indices, *pixels, *geometry, camera, found, jacobians]
     _project(*arguments)
     return found
 

@@ -29,12 +29,12 @@ class Reconstruction:
     is_metric: bool = False
 
     def trajectory(self, indices: np.ndarray | None = None) -> Trajectory:
-        """Of the tracked frames among `indices`, or of all. Each shot is a segment."""
+        """Of the tracked frames among `indices`, or of all. Each shot is a segment, in its first camera's world."""
         parts: list[Trajectory] = []
         for shot in self.shots:
             rows = np.arange(len(shot.indices)) if indices is None else np.flatnonzero(np.isin(shot.indices, indices))
             if len(rows):
-                parts.append(self.shot_trajectory(shot, rows, segment=len(parts)))
+                parts.append(self.shot_trajectory(shot, rows, segment=len(parts)).starting_at(np.eye(4)))
         return Trajectory.concatenate(parts).with_files(self.source)
 
     def shot_trajectory(self, shot: Shot, rows: np.ndarray, segment: int = 0, guess_focal: bool = False) -> Trajectory:

@@ -1,7 +1,6 @@
 """Making a camera path agree with the video's pixels."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,8 +43,10 @@ def refine(
         def report(share: float, rows: np.ndarray = rows) -> None:
             progress((rows[0] + share * len(rows)) / len(given))
 
-        shots = measure_shots(source, indices, Prior(partial(replace, segment)), known, progress=report)
-        parts.append(Reconstruction(source, shots, given.is_metric).trajectory(segment.frame_indices))
+        prior = Prior.of(segment)
+        shots = measure_shots(source, indices, prior, known, progress=report)
+        measured = Reconstruction(source, shots, given.is_metric).trajectory(segment.frame_indices)
+        parts.append(measured.starting_at(prior.poses_at(indices)[0]))
     is_metric = all(part.is_metric for part in parts)
     return replace(
         Trajectory.concatenate(parts), timestamps=given.timestamps, segments=given.segments, is_metric=is_metric

@@ -59,7 +59,7 @@ def lookalikes(revisits: Revisits) -> list[Sighting]:
         return None
 
     found = in_parallel(along_the_way, range(len(keyframes))) + in_parallel(
-        across_gap, np.flatnonzero(is_end[keyframes])
+        across_gap, np.flatnonzero(is_end[keyframes]).tolist()
     )
     return [sighting for sighting in found if sighting]
 

@@ -52,6 +52,11 @@ def save_scene(reconstruction: Reconstruction, folder: str | Path, indices: np.n
         path = replace(path, frame_names=np.array([f"frame_{index:06d}.jpg" for index in path.frame_indices]))
     path = replace(path, frame_sizes_hw=source.sizes_hw(path.frame_indices), frame_folder=None)
     cloud, seen = _points(shot, map, rows, path)
+    # The same world as the trajectory's, which is that of the shot's first chosen camera.
+    first = np.flatnonzero(np.isin(shot.indices, shot.indices if indices is None else indices))[:1]
+    new_from_old = np.linalg.inv(reconstruction.shot_trajectory(shot, first).world_from_camera[0])
+    path = replace(path, world_from_camera=new_from_old @ path.world_from_camera)
+    cloud = replace(cloud, xyz=cloud.xyz @ new_from_old[:3, :3].T + new_from_old[:3, 3])
     if not len(cloud.xyz):
         raise ValueError(f"No point of {source.name} is seen from two of the chosen frames; choose more frames.")
 
@@ -71,7 +76,7 @@ def _largest_world(reconstruction: Reconstruction, indices: np.ndarray | None) -
     for shot in reconstruction.shots:
         if shot.map is not None and not shot.map.turns_only:
             is_wanted = True if indices is None else np.isin(shot.indices, indices)
-            groups = np.unique(shot.groups[shot.is_measured])
+            groups = np.unique(shot.groups[shot.groups >= 0])
             worlds += [(shot, shot.map, np.flatnonzero(is_wanted & (shot.groups == group))) for group in groups]
     if not any(len(rows) > 1 for _, _, rows in worlds):
         raise ValueError(

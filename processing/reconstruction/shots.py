@@ -46,7 +46,9 @@ class Shot:
 
     @property
     def is_measured(self) -> np.ndarray:
-        return self.groups >= 0
+        """Where one group follows another at once, the step between them is a guess, so its second pose is marked."""
+        is_after_guess = np.append(False, (np.diff(self.groups) != 0) & (self.groups[:-1] >= 0))
+        return (self.groups >= 0) & ~is_after_guess
 
 
 def measure_shot(
@@ -79,9 +81,7 @@ def measure_shot(
         return unmeasured
 
     poses = bridge_gaps(poses, groups >= 0, guessed, step_scale)
-    new_from_old = guessed[0] @ np.linalg.inv(poses[0])
-    map.world_from_camera = new_from_old @ map.world_from_camera
-    return Shot(indices, frames, new_from_old @ poses, groups, map.lens, keyframes, map, has_focal, has_scale)
+    return Shot(indices, frames, poses, groups, map.lens, keyframes, map, has_focal, has_scale)
 
 
 def _locate_frames(

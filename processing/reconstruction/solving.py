@@ -16,12 +16,14 @@ from .odometry import Odometry
 from .retrieval import lookalikes
 from .revisits import Revisits, Sighting
 from .tracking import TrackedFrame
-from .turning import lacks_parallax, turning_map
+from .turning import noise_ratio, turning_map
 
 MAX_KEYFRAMES = 512  # in one adjustment, whose time grows with the cube of that
 OVERLAP = 64
 CALIBRATIONS = (8, 16, 32, 64, 128, MAX_KEYFRAMES)  # after so many keyframes, odometry estimates the lens again
 MAX_STEPS = 25
+# A rough adjustment rules most shots out. The full map always fits a little better, as it has more unknowns.
+TURNING_TRIALS = ((0.05, 4.0), (1e-3, 1.2))
 PATCH_VOTE = 0.003
 SOUND_NOISE = 0.5  # pixels
 
@@ -39,11 +41,7 @@ def solve(
         if misfits(other).mean() < 2 * np.log(SOUND_NOISE):  # the surroundings are still too, not water or leaves
             map, votes = other, other_votes
 
-    # Where nothing but an object moved, a map can explain that as travel. The turning map is then the simpler one.
-    turning = turning_map(Map(keyframes, votes, map.lens), guessed_poses)
-    if turning is not None:
-        adjust(turning, Options(prior))
-        map = turning if lacks_parallax(turning, map) else map
+    map = _without_travel(Map(keyframes, votes, prior.lens), map, guessed_poses, prior) or map
 
     # A revisit's errors are large at first, and must not be given up on.
     patient = Options(prior, hopeless_noise=np.inf)
@@ -87,6 +85,17 @@ def _both_ways(
     fuse(forward, backward, map)
     adjust(map, Options(prior))
     return map
+
+
+def _without_travel(empty: Map, full: Map, guessed_poses: np.ndarray, prior: LensPrior) -> Map | None:
+    """A map of turns alone, if that does about as well. A full map explains noise, or a moving object, as travel."""
+    if (turning := turning_map(empty, guessed_poses)) is None:
+        return None
+    for tolerance, max_ratio in TURNING_TRIALS:
+        adjust(turning, Options(prior), tolerance)
+        if noise_ratio(turning, full) > max_ratio:
+            return None
+    return turning
 
 
 def _odometry(map: Map, guessed_poses: np.ndarray, prior: LensPrior, progress: Callable[[float], None]) -> Map:

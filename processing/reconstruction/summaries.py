@@ -3,8 +3,9 @@
 import numpy as np
 
 
-def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float = 0.5) -> float:
+    """By default the median."""
+    return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
 
 
 def spread_area(xy: np.ndarray) -> float:

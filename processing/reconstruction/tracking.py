@@ -3,21 +3,23 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 
 from .flow import Flow, Guess
 from .matching import MIN_MATCHES, Features, detect, fit_epipolar, match
 from .patches import Templates
 from .pictures import Picture
+from .ransac import fit_homography
 
 KEYFRAME_MOTION = 0.04  # of the median track, over the picture's diagonal
 KEYFRAME_SURVIVAL = 0.7  # the share of the last keyframe's tracks below which a new keyframe is made
 MIN_CORRELATION = 0.8  # with a track's template
+BLURRED_CORRELATION = 0.5
 FRESH_CORRELATION = 0.9  # below it, a keyframe renews the template
 MAX_STRETCH = 1.4  # likewise
 MAX_CORRECTION = 2.0  # pixels between where optical flow and the template put a track
-GOOD_SURVIVAL, POOR_SURVIVAL = 0.6, 0.35  # from one frame to the next, of the tracks that stayed in view
+# From one frame to the next, of the tracks that stayed in view. The least is about what chance gives.
+GOOD_SURVIVAL, POOR_SURVIVAL, LEAST_SURVIVAL = 0.6, 0.35, 0.1
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,8 @@ class Tracker:
         if best.survival < POOR_SURVIVAL or len(best.ids) < 4 * MIN_MATCHES:
             state, best = self._match(state, picture, best)
         is_sound = fit_epipolar(best.xy - best.motion, best.xy)
-        return state, _select(best, is_sound) if is_sound.sum() >= MIN_MATCHES else _empty(picture)
+        is_believed = np.sum(is_sound & (best.correlations > MIN_CORRELATION)) >= MIN_MATCHES
+        return state, _select(best, is_sound) if is_believed and best.survival > LEAST_SURVIVAL else _empty(picture)
 
     def _match(self, state: _State, picture: Picture, best: _State) -> tuple[_State, _State]:
         self._detected = {one: self._detected.get(one) or detect(one) for one in (state.picture, picture)}
@@ -129,6 +132,12 @@ class Tracker:
         )
 
 
+def is_continuous(before: Picture, after: Picture) -> bool:
+    """Whether most of one picture's corners are found near the same places in the other."""
+    state = Tracker(lambda _: np.eye(3))._as_keyframe(_empty(before))
+    return len(_follow(state, after, Guess(state.xy)).ids) > max(GOOD_SURVIVAL * len(state.ids), MIN_MATCHES)
+
+
 def _empty(picture: Picture) -> _State:
     xy = np.zeros((0, 2), np.float32)
     warps, templates = np.zeros((0, 2, 2), np.float32), Templates.cut(picture.smooth, xy)
@@ -161,16 +170,17 @@ def _follow(state: _State, picture: Picture, guess: Guess) -> _State:
     is_kept = flow.is_found & is_aligned
 
     # Blur changes a patch's looks for a while. Then optical flow alone carries the track, if it leads back.
-    doubtful = np.flatnonzero(flow.is_found & ~is_aligned & (correlations > 0.5))
+    doubtful = np.flatnonzero(flow.is_found & ~is_aligned & (correlations > BLURRED_CORRELATION))
     if len(doubtful) > 0.1 * is_kept.sum():
         carried = doubtful[flow.leads_back(doubtful)]
         is_kept[carried], xy[carried], warps[carried] = True, flow.xy[carried], guessed_warps[carried]
 
     homography = None
     if is_kept.sum() >= MIN_MATCHES:
-        homography, _ = cv2.findHomography(state.xy[is_kept], xy[is_kept], cv2.USAC_FAST, 5.0, maxIters=50)
+        homography, _ = fit_homography(state.xy[is_kept], xy[is_kept], 5.0, max_tries=50)
     expected_xy = guess.xy if homography is None else Guess.from_homography(state.xy, homography).xy
-    survival = is_kept.sum() / max(picture.contains(expected_xy).sum(), 2 * MIN_MATCHES)
+    # A few false tracks can give a homography that puts all others out of view.
+    survival = is_kept.sum() / max(picture.contains(expected_xy).sum(), 0.4 * len(state.ids), 2 * MIN_MATCHES)
     moved = replace(state, picture=picture, xy=xy, motion=xy - state.xy, warps=warps, correlations=correlations)
     return replace(_select(moved, is_kept), is_keyframe=False, survival=survival, homography=homography)
 

@@ -3,18 +3,20 @@
 import numpy as np
 
 from .mapping import MIN_SHARED, Map
-from .summaries import weighted_median
+from .ransac import fit_homography
+from .summaries import weighted_quantile
 from .two_views import fit_turn
 
-MAX_PARALLAX = 3.0  # pixels that the median track may differ from a turn, before the lens is fitted to turning
-MAX_NOISE_RATIO = 1.6  # of the turning map's errors to the full map's, which has three more unknowns for each camera
-LEAST_NOISE = 0.25  # pixels; differences below it are a codec's
+MAX_ERROR = 2.0  # pixels from the homography between two keyframes, which a turn gives whatever the focal length
+MIN_SHARE = 0.3  # of the votes, that such homographies must usually explain
+BACKGROUND_SHARE = 0.4  # the tracks that fit best. They are on the background even if much else moves
+LEAST_NOISE = 0.15  # pixels; differences below it are a codec's
 
 
 def turning_map(map: Map, guessed_poses: np.ndarray) -> Map | None:
     """Fill in a new map with turns alone. None if those plainly cannot explain the tracks."""
     map.turns_only = True
-    poses, parallax = map.world_from_camera, []
+    poses, shares = map.world_from_camera, []
     map.break_before(0)
     for keyframe in range(1, len(map)):
         before, after = map.seen_by(keyframe - 1), map.seen_by(keyframe)
@@ -23,21 +25,22 @@ def turning_map(map: Map, guessed_poses: np.ndarray) -> Map | None:
             map.break_before(keyframe)
             turn = guessed_poses[keyframe - 1, :3, :3].T @ guessed_poses[keyframe, :3, :3]
         else:
-            rays = map.lens.rays(before.xy[before_rows]), map.lens.rays(after.xy[after_rows])
-            turn, angles = fit_turn(*rays, map.votes[ids])
-            parallax.append(map.lens.focal * weighted_median(angles, map.votes[ids]))
+            before_xy, after_xy = before.xy[before_rows], after.xy[after_rows]
+            turn, _ = fit_turn(map.lens.rays(before_xy), map.lens.rays(after_xy), map.votes[ids])
+            shares.append(np.average(fit_homography(before_xy, after_xy, MAX_ERROR)[1], weights=map.votes[ids]))
         poses[keyframe, :3, :3] = poses[keyframe - 1, :3, :3] @ turn
-    if parallax and np.median(parallax) > MAX_PARALLAX:
+    if shares and np.median(shares) < MIN_SHARE:
         return None
     map.triangulate()
     return map
 
 
-def lacks_parallax(turning: Map, full: Map) -> bool:
-    """Whether turns alone explain the median track about as well, nearly everywhere."""
+def noise_ratio(turning: Map, full: Map) -> float:
+    """How much worse turns alone explain the background: usually, or in the worst tenth if that is far worse."""
     ratios = []
     for keyframe in range(len(turning)):
         if len(ids := turning.seen_by(keyframe).points):
-            own, other = (weighted_median(map.noise[ids], turning.first_votes[ids]) for map in (turning, full))
+            votes = turning.first_votes[ids]
+            own, other = (weighted_quantile(map.noise[ids], votes, BACKGROUND_SHARE) for map in (turning, full))
             ratios.append(own / max(other, LEAST_NOISE))
-    return not ratios or bool(np.quantile(ratios, 0.95) < MAX_NOISE_RATIO)
+    return float(max(np.median(ratios), np.quantile(ratios, 0.9) / 1.4)) if ratios else 1.0

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from ..matrices import nearest_rotation
+from .ransac import fit_essential
 
 MAX_ERROR = 1.0  # pixels from the epipolar line
 PLANAR_SHARE = 0.8
@@ -24,8 +25,8 @@ def motions(first: np.ndarray, second: np.ndarray, focal: float, with_planes: bo
     """Candidates for `second_from_first`, with steps of length 1. Two motions fit a plane, and both are given."""
     found = []
     points = np.ascontiguousarray(first[:, :2]), np.ascontiguousarray(second[:, :2])
-    essential, _ = cv2.findEssentialMat(*points, np.eye(3), cv2.USAC_DEFAULT, 0.99, MAX_ERROR / focal, 200)
-    if essential is not None and essential.shape == (3, 3):
+    essential, _ = fit_essential(*points, MAX_ERROR / focal)
+    if essential is not None:
         one, other, step = cv2.decomposeEssentialMat(essential)
         four = [_motion(rotation, sign * step) for rotation in (one, other) for sign in (1, -1)]
         found.append(max(four, key=lambda motion: _share_in_front(motion, first, second)))

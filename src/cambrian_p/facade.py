@@ -92,7 +92,7 @@ class CambrianP:
         else:
             path = self.poses(clip.source, len(clip.indices), fit=fit, refine=False)
         if refine:
-            measured = reconstruct(clip.source, Prior(lambda: path), known, progress=progress)
+            measured = reconstruct(clip.source, Prior.of(path), known, progress=progress)
             answers.trajectory = measured.trajectory(None if num_frames is None else clip.indices)
         else:
             answers.trajectory = path
@@ -155,7 +155,7 @@ class CambrianP:
         source = open_video(video)
         known = lens_prior(source, intrinsics, distortion)
         path = self.rough_path(source, fit, cuts)
-        return reconstruct(source, Prior(lambda: path), known, cuts, progress)
+        return reconstruct(source, Prior.of(path), known, cuts, progress)
 
     def rough_path(self, video: Any, fit: str | None = None, cuts: bool = True) -> Trajectory:
         """The model's own path, on frames as far apart as it was trained on. Refining starts from it."""

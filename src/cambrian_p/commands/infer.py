@@ -109,7 +109,7 @@ def _reconstruct(args: argparse.Namespace, video: "FrameSource", lens: dict[str,
     if "transformers" in sys.modules:  # there is no import to wait for
         path = _rough_path(args)
         with _progress_bar() as progress:
-            return reconstruct(video, Prior(lambda: path), known, args.cuts, progress)
+            return reconstruct(video, Prior.of(path), known, args.cuts, progress)
 
     with in_background(partial(_rough_path, args)) as model, _progress_bar() as progress:
 
