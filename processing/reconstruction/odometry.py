@@ -9,6 +9,7 @@ from .adjustment import Bundle, Options
 from .locating import FAR, MAX_ERROR, NEAR, locate, locate_one
 from .mapping import MIN_SHARED, Map
 from .patches import cornerness
+from .priors import ExpectedTurn
 from .projection import Observations
 from .summaries import weighted_quantile
 from .two_views import epipolar_cost, fit_turn, motions, triangulate
@@ -23,10 +24,10 @@ RIVAL_COST = 0.75  # a motion found from two views is tried if it explains them 
 
 
 class Odometry:
-    """`guessed_poses` are the model's, for each keyframe. They carry the path where no tracks do."""
+    """`expected_turn` carries the path where no tracks do."""
 
-    def __init__(self, map: Map, guessed_poses: np.ndarray) -> None:
-        self.map, self._guessed_poses = map, guessed_poses
+    def __init__(self, map: Map, expected_turn: ExpectedTurn) -> None:
+        self.map, self._expected_turn = map, expected_turn
         self._leverage = np.zeros(len(map.hosts))  # pixels of parallax, for each unit of inverse depth
         self.piece_start = 0
 
@@ -45,8 +46,8 @@ class Odometry:
         self.piece_start = keyframe
         self.map.break_before(keyframe)
         if keyframe:
-            step = np.linalg.inv(self._guessed_poses[keyframe - 1]) @ self._guessed_poses[keyframe]
-            step[:3, 3] = 0  # the model's unit is not the map's. The step is put in once both are known
+            step = np.eye(4)  # the model's unit is not the map's, so its travel is put in once both are known
+            step[:3, :3] = self._expected_turn(keyframe, keyframe - 1)
             self.map.world_from_camera[keyframe] = self.map.world_from_camera[keyframe - 1] @ step
 
     def _place(self, keyframe: int) -> bool:

@@ -8,6 +8,9 @@ import numpy as np
 from ..matrices import interpolate, is_finite
 from ..trajectory import Trajectory
 
+# The rotation `second_from_first` that the model expects between two frames, which are given by their positions.
+ExpectedTurn = Callable[[int, int], np.ndarray]
+
 
 class Prior:
     """`get` is called only once the path is needed, so the model may still be working when tracking starts."""
@@ -42,6 +45,8 @@ class Prior:
 
     def turn(self, before: int, after: int) -> np.ndarray:
         """The rotation `after_from_before` between two frames."""
+        if after < before:
+            return self.turn(after, before).T
         known = self.path.frame_indices
         first = max(int(np.searchsorted(known, before, side="right")) - 1, 0)
         around = self.path[first : int(np.searchsorted(known, after)) + 1]

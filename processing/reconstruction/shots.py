@@ -58,19 +58,21 @@ def measure_shot(
     lens_prior: LensPrior,
     progress: Callable[[float], None],
 ) -> Shot:
-    guessed = prior.poses_at(indices)
     keyframes = np.flatnonzero([frame.picture is not None for frame in frames])
-    is_focal_given = lens_prior.has_intrinsics
-    unmeasured = Shot(
-        indices, frames, guessed, np.full(len(frames), -1), lens_prior.lens, keyframes, None, is_focal_given
-    )
-    tracked = [frames[row] for row in keyframes]
-    if not any(len(np.intersect1d(one.track_ids, other.track_ids)) >= MIN_SHARED for one, other in pairwise(tracked)):
-        return unmeasured
+    tracked, keyframe_indices = [frames[row] for row in keyframes], indices[keyframes].tolist()
 
-    map = solve(tracked, guessed[keyframes], lens_prior, progress)
+    def unmeasured() -> Shot:
+        poses, groups = prior.poses_at(indices), np.full(len(frames), -1)
+        return Shot(indices, frames, poses, groups, lens_prior.lens, keyframes, None, lens_prior.has_intrinsics)
+
+    if not any(len(np.intersect1d(one.track_ids, other.track_ids)) >= MIN_SHARED for one, other in pairwise(tracked)):
+        return unmeasured()
+    map = solve(
+        tracked, lambda one, other: prior.turn(keyframe_indices[one], keyframe_indices[other]), lens_prior, progress
+    )
     has_focal = focal_uncertainty(map, lens_prior) < MAX_FOCAL_UNCERTAINTY
     has_scale, step_scale = place_groups(map, indices[keyframes], prior)
+
     nearest = np.arange(len(frames)).clip(keyframes[0], keyframes[-1])
     poses = interpolate(keyframes, map.world_from_camera, nearest)
     groups, point_groups = np.full(len(frames), -1), map.groups()[map.hosts]
@@ -78,9 +80,9 @@ def measure_shot(
         rows = slice(start, start + FRAMES_AT_ONCE)
         poses[rows], groups[rows] = _locate_frames(map, frames[rows], poses[rows], point_groups)
     if not (groups >= 0).any():
-        return unmeasured
+        return unmeasured()
 
-    poses = bridge_gaps(poses, groups >= 0, guessed, step_scale)
+    poses = bridge_gaps(poses, groups >= 0, prior.poses_at(indices), step_scale)
     return Shot(indices, frames, poses, groups, map.lens, keyframes, map, has_focal, has_scale)
 
 

@@ -13,6 +13,7 @@ from .lens import FOCAL, LensPrior
 from .loops import close_loops
 from .mapping import Map
 from .odometry import Odometry
+from .priors import ExpectedTurn
 from .retrieval import lookalikes
 from .revisits import Revisits, Sighting
 from .tracking import TrackedFrame
@@ -29,19 +30,18 @@ SOUND_NOISE = 0.5  # pixels
 
 
 def solve(
-    keyframes: list[TrackedFrame], guessed_poses: np.ndarray, prior: LensPrior, progress: Callable[[float], None]
+    keyframes: list[TrackedFrame], expected_turn: ExpectedTurn, prior: LensPrior, progress: Callable[[float], None]
 ) -> Map:
-    """`guessed_poses` are the model's, one for each keyframe."""
     votes = track_votes(keyframes, prior.lens.size_hw)
-    map = _both_ways(keyframes, votes, guessed_poses, prior, progress)
+    map = _both_ways(keyframes, votes, expected_turn, prior, progress)
     if len(patch := enclosed_tracks(map)):
         other_votes = votes.copy()
         other_votes[patch] *= PATCH_VOTE
-        other = _both_ways(keyframes, other_votes, guessed_poses, prior, lambda share: None)
+        other = _both_ways(keyframes, other_votes, expected_turn, prior, lambda share: None)
         if misfits(other).mean() < 2 * np.log(SOUND_NOISE):  # the surroundings are still too, not water or leaves
             map, votes = other, other_votes
 
-    map = _without_travel(Map(keyframes, votes, prior.lens), map, guessed_poses, prior) or map
+    map = _without_travel(Map(keyframes, votes, prior.lens), map, expected_turn, prior) or map
 
     # A revisit's errors are large at first, and must not be given up on.
     patient = Options(prior, hopeless_noise=np.inf)
@@ -73,13 +73,18 @@ def focal_uncertainty(map: Map, prior: LensPrior) -> float:
 def _both_ways(
     keyframes: list[TrackedFrame],
     votes: np.ndarray,
-    guessed_poses: np.ndarray,
+    expected_turn: ExpectedTurn,
     prior: LensPrior,
     progress: Callable[[float], None],
 ) -> Map:
-    forward = _odometry(Map(keyframes, votes, prior.lens), guessed_poses, prior, lambda share: progress(0.3 * share))
-    backward = Map(keyframes[::-1], votes, forward.lens)
-    _odometry(backward, guessed_poses[::-1], prior, lambda share: progress(0.3 + 0.3 * share))
+    forward = _odometry(Map(keyframes, votes, prior.lens), expected_turn, prior, lambda share: progress(0.3 * share))
+    backward, last = Map(keyframes[::-1], votes, forward.lens), len(keyframes) - 1
+    _odometry(
+        backward,
+        lambda first, second: expected_turn(last - first, last - second),
+        prior,
+        lambda share: progress(0.3 + 0.3 * share),
+    )
     better = min(forward, backward, key=lambda run: misfits(run).mean())
     map = Map(keyframes, votes, better.lens)
     fuse(forward, backward, map)
@@ -87,9 +92,9 @@ def _both_ways(
     return map
 
 
-def _without_travel(empty: Map, full: Map, guessed_poses: np.ndarray, prior: LensPrior) -> Map | None:
+def _without_travel(empty: Map, full: Map, expected_turn: ExpectedTurn, prior: LensPrior) -> Map | None:
     """A map of turns alone, if that does about as well. A full map explains noise, or a moving object, as travel."""
-    if (turning := turning_map(empty, guessed_poses)) is None:
+    if (turning := turning_map(empty, expected_turn)) is None:
         return None
     for tolerance, max_ratio in TURNING_TRIALS:
         adjust(turning, Options(prior), tolerance)
@@ -98,8 +103,8 @@ def _without_travel(empty: Map, full: Map, guessed_poses: np.ndarray, prior: Len
     return turning
 
 
-def _odometry(map: Map, guessed_poses: np.ndarray, prior: LensPrior, progress: Callable[[float], None]) -> Map:
-    odometry = Odometry(map, guessed_poses)
+def _odometry(map: Map, expected_turn: ExpectedTurn, prior: LensPrior, progress: Callable[[float], None]) -> Map:
+    odometry = Odometry(map, expected_turn)
     for count in range(1, len(map) + 1):
         odometry.add(count - 1)
         if count in CALIBRATIONS or count == len(map) <= MAX_KEYFRAMES:

@@ -78,13 +78,14 @@ class Tracker:
             return state, best
         if not state.is_keyframe:
             state = self._as_keyframe(state)
-        for homography in (self._expected_turn(number), np.eye(3)):
-            best = _better(best, _follow(state, picture, Guess.from_homography(state.xy, homography)))
-            if best.survival >= GOOD_SURVIVAL:
-                return state, best
+        best = _better(best, _follow(state, picture, Guess(state.xy)))
+        if best.survival >= GOOD_SURVIVAL:
+            return state, best
+        if _is_poor(best):
+            best = _better(best, _follow(state, picture, Guess.from_homography(state.xy, self._expected_turn(number))))
         if best.homography is not None:  # the few that were found show where the others went
             best = _better(best, _follow(state, picture, Guess.from_homography(state.xy, best.homography)))
-        if best.survival < POOR_SURVIVAL or len(best.ids) < 4 * MIN_MATCHES:
+        if _is_poor(best):
             state, best = self._match(state, picture, best)
         is_sound = fit_epipolar(best.xy - best.motion, best.xy)
         is_believed = np.sum(is_sound & (best.correlations > MIN_CORRELATION)) >= MIN_MATCHES
@@ -147,6 +148,10 @@ def _empty(picture: Picture) -> _State:
 def _select(state: _State, rows: np.ndarray) -> _State:
     per_track = ("ids", "xy", "motion", "keyframe_xy", "templates", "warps", "correlations")
     return replace(state, **{name: getattr(state, name)[rows] for name in per_track})
+
+
+def _is_poor(state: _State) -> bool:
+    return state.survival < POOR_SURVIVAL or len(state.ids) < 4 * MIN_MATCHES
 
 
 def _better(first: _State, second: _State) -> _State:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .mapping import MIN_SHARED, Map
+from .priors import ExpectedTurn
 from .ransac import fit_homography
 from .summaries import weighted_quantile
 from .two_views import fit_turn
@@ -13,7 +14,7 @@ BACKGROUND_SHARE = 0.4  # the tracks that fit best. They are on the background e
 LEAST_NOISE = 0.15  # pixels; differences below it are a codec's
 
 
-def turning_map(map: Map, guessed_poses: np.ndarray) -> Map | None:
+def turning_map(map: Map, expected_turn: ExpectedTurn) -> Map | None:
     """Fill in a new map with turns alone. None if those plainly cannot explain the tracks."""
     map.turns_only = True
     poses, shares = map.world_from_camera, []
@@ -23,7 +24,7 @@ def turning_map(map: Map, guessed_poses: np.ndarray) -> Map | None:
         ids, before_rows, after_rows = np.intersect1d(before.points, after.points, True, return_indices=True)
         if len(ids) < MIN_SHARED:
             map.break_before(keyframe)
-            turn = guessed_poses[keyframe - 1, :3, :3].T @ guessed_poses[keyframe, :3, :3]
+            turn = expected_turn(keyframe, keyframe - 1)
         else:
             before_xy, after_xy = before.xy[before_rows], after.xy[after_rows]
             turn, _ = fit_turn(map.lens.rays(before_xy), map.lens.rays(after_xy), map.votes[ids])
