@@ -91,6 +91,8 @@ def to_tum(trajectory: Any) -> str:
 def _stored(trajectory: Any) -> dict[str, Any]:
     """A video has no file names, and a folder's place on this machine is no one else's business."""
     left_out = {"frame_folder"} | {key for key in ("frame_names", "frame_sizes_hw") if getattr(trajectory, key) is None}
+    if not trajectory.distortion.any():
+        left_out.add("distortion")
     return {key: value for key, value in vars(trajectory).items() if key not in left_out}
 
 

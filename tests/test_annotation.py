@@ -14,14 +14,13 @@ from test_annotation_vipe_stand_in import FAILS, GOOD, HANGS, KILLS_WORKER, LOSE
 
 from cambrian_p import Trajectory, read_posed_clip
 from cambrian_p.cli import main
-from cambrian_p.eval.pose_metrics import compare_poses
 from cambrian_p.processing.annotation import pipeline, stages
-from cambrian_p.processing.annotation.quality import spread
 from cambrian_p.processing.annotation.questions import QUESTIONS
 from cambrian_p.processing.rooms.export import write_video
 from cambrian_p.processing.rooms.room import Room
 from cambrian_p.recipes.checking import bad_rows
 from cambrian_p.recipes.mixture import count_kinds, dataset_settings, load_mixture
+from footage import relative_ate
 from samples import QA, put
 from tiny import FIXTURES
 
@@ -97,11 +96,6 @@ def trainable(out, **settings):
     return {kind: count for kind, count in count_kinds(mixture.table).items() if count}
 
 
-def relative_ate(truth, path):
-    truth = truth[path.frame_indices]
-    return compare_poses(truth.world_from_camera, path.world_from_camera).ate / spread(truth)
-
-
 def test_generated_videos_are_annotated_trained_on_and_posed(tmp_path, checkpoints):
     room, out = Room("test", 101, seconds=3), tmp_path / "out"
     write_video(room, video := tmp_path / "videos" / "walk.mp4")
@@ -118,7 +112,10 @@ def test_generated_videos_are_annotated_trained_on_and_posed(tmp_path, checkpoin
     recipe = {"model_name_or_path": str(checkpoints["smolvlm"]), "datasets": [str(out / "manifest.jsonl")]}
     recipe |= {"output_dir": str(tmp_path / "run"), "max_steps": 1, "num_frames": 4, "use_cpu": True}
     assert main(["train", str(put(tmp_path / "recipe.yaml", json.dumps(recipe | {"dataloader_num_workers": 0})))]) == 0
-    assert main(["pose", str(video), "--model", recipe["output_dir"], "--out", str(tmp_path / "walk.json")]) == 0
+    assert (
+        main(["pose", str(video), "--model", recipe["output_dir"], "--no-refine", "--out", str(tmp_path / "walk.json")])
+        == 0
+    )
     estimate = Trajectory.load(tmp_path / "walk.json")
     assert len(estimate) == 4 and np.isfinite(estimate.world_from_camera).all() and not estimate.is_metric
 

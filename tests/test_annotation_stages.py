@@ -1,7 +1,5 @@
 """The pseudo-pose stages, one at a time."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,13 +8,15 @@ from scipy.spatial.transform import Rotation
 import tiny
 from cambrian_p import CambrianP, Trajectory, read_video
 from cambrian_p.eval.pose_metrics import compare_poses
-from cambrian_p.processing.annotation.colmap_engine import COLMAP
+from cambrian_p.processing.annotation import engine
+from cambrian_p.processing.annotation.engine import measured_poses
 from cambrian_p.processing.annotation.quality import fault, spread, usable
 from cambrian_p.processing.annotation.questions import QUESTIONS
 from cambrian_p.processing.annotation.records import Rejection
 from cambrian_p.processing.annotation.settings import AnnotationSettings
 from cambrian_p.processing.cuts import find_cuts
 from cambrian_p.processing.matrices import pinhole
+from cambrian_p.processing.reconstruction.reconstruction import lens_prior
 from cambrian_p.processing.rooms.room import Room
 from cambrian_p.processing.video import open_video
 from cambrian_p.screening import Screener
@@ -30,8 +30,8 @@ def path_of(poses, focal=900):
     return Trajectory(poses, intrinsics, (720, 1280), timestamps=np.arange(len(poses)) / 10)
 
 
-def colmap(frames, folder, intrinsics=None, engine=COLMAP):
-    return engine.poses(open_video(frames), np.arange(len(frames)), intrinsics, folder)
+def colmap(frames, folder, intrinsics=None):
+    return measured_poses(open_video(frames), np.arange(len(frames)), intrinsics, folder)
 
 
 def is_close(truth, path):
@@ -46,9 +46,9 @@ def test_two_places_in_one_clip_never_share_a_world(tmp_path):
 
 
 def test_known_intrinsics_are_kept_through_shrinking(tmp_path):
-    room = Room("test", 101, (480, 640), seconds=1.6, fps=10)
+    room = Room("test", 101, (600, 800), seconds=1.6, fps=10)
     truth = room.posed.trajectory()
-    (path,) = colmap(room, tmp_path, truth.intrinsics[0], replace(COLMAP, pixels=70_000))
+    (path,) = colmap(room, tmp_path, truth.intrinsics[0])
     np.testing.assert_allclose(path.intrinsics, truth.intrinsics)
     assert is_close(truth, path)
 
@@ -62,6 +62,17 @@ def test_a_camera_that_stays_in_place_gets_no_path(tmp_path, kind):
     if kind == "passing object":
         frames[:, 40:140, 60:180] = moving[:, 40:140, 60:180]
     assert colmap(frames, tmp_path) == []
+
+
+@pytest.mark.parametrize("focal", [None, 580])
+def test_a_path_that_a_wrong_lens_has_bent_is_rejected(real_data, tmp_path, monkeypatch, focal):
+    """EuRoC's barrel distortion, left out, gives a path that is 40% off with errors of under a pixel."""
+    source = open_video(real_data / "walks/euroc_mh05.mp4")
+    frames = read_video(source, indices=np.arange(0, len(source), 4)).frames
+    intrinsics = pinhole(focal, focal, 367, 248) if focal else None
+    monkeypatch.setattr(engine, "lens_prior", lambda source, intrinsics: lens_prior(source, intrinsics, [0]))
+    with pytest.raises(Rejection, match="unstable path"):
+        colmap(frames, tmp_path, intrinsics)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])

@@ -141,21 +141,21 @@ def test_the_view_shows_a_known_path_after_its_progress(browser, serve, nano, mo
     poses[:, 0, 3] = [0, 1, 2, 0]  # two steps to the right, then a scene cut
     path, seen = Trajectory(poses, size_hw=(64, 96), frame_indices=[0, 10, 11, 22], segments=[0, 0, 0, 1]), Event()
 
-    def in_two_halves(*args):
-        yield path[:2]
+    def in_two_halves(*args, progress):
+        progress(0.478)
         seen.wait(120)
-        yield path[2:]
+        return path
 
     def orange_for(number):
         tab.get_by_label("Pose", exact=True).fill(str(number))
         return np.argwhere((pixels(drawing(tab)) == ORANGE).all(-1))
 
-    monkeypatch.setattr(nano, "iter_poses", in_two_halves)
+    monkeypatch.setattr(nano, "poses", in_two_halves)
     with serve(nano) as page, visiting(browser, page.local_url) as tab:
         drop(tab, VIDEO)
         expect(tab.locator("#status")).to_contain_text("Finding the camera's path - 47.8%")
         seen.set()
-        expect(tab.locator(".facts")).to_contain_text("(arbitrary scale) Shot 1 of 2")
+        expect(tab.locator(".facts")).to_contain_text("(arbitrary scale) Not measured: the model's guess Shot 1 of 2")
         last, first = orange_for(2), orange_for(0)
         assert first[:, 1].max() < last[:, 1].min()
         tab.locator("canvas").click(position=dict(zip("yx", last[0].tolist(), strict=True)))
@@ -173,7 +173,7 @@ def test_the_view_shows_a_known_path_after_its_progress(browser, serve, nano, mo
 @pytest.mark.parametrize("name", PLAYABLE)
 def test_every_kind_of_video_is_taken(nano, name):
     visit = Visit(nano, VIDEOS / name, None)
-    scene = visit.scene(nano.poses(visit.source, 2, cuts=False))
+    scene = visit.scene(nano.poses(visit.source, 2, cuts=False, refine=False))
     shown = [shown_index(pixels(picture)) - EXPECTED[name]["first_index"] for picture in scene["pictures"]]
     assert shown == scene["frame_indices"]
 

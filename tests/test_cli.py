@@ -30,6 +30,7 @@ def test_ask_gives_answers_a_path_and_a_plot(tmp_path, capsys):
         "poses": 3,
         "segments": 1,
         "is_metric": False,
+        "measured": Trajectory.load(path).is_measured.sum(),
     }
     assert Trajectory.load(path).frame_indices.tolist() == [0, 11, 22]
     assert plot.read_bytes().startswith(b"\x89PNG")

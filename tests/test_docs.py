@@ -9,7 +9,7 @@ import pytest
 
 import samples
 from cambrian_p.cli import build_parser, main
-from cambrian_p.defaults import ASK_MODEL, NANO, POSE_MODEL
+from cambrian_p.defaults import ASK_MODEL, NANO, POSE_BENCHMARK_MODEL
 from cambrian_p.processing.rooms.export import write_video
 from cambrian_p.processing.rooms.room import Room
 from cambrian_p.recipes.train import load_recipe
@@ -49,7 +49,7 @@ def reader(checkpoints, backbones, footage, tmp_path, monkeypatch):
     """A reader's folder. Tiny models stand in it under the Hub names of the real ones."""
     monkeypatch.chdir(tmp_path)
     released = RELEASED / "checkpoints" / "p-64-bidirectional"
-    models = {ASK_MODEL: released, POSE_MODEL: released, SMOLVLM: backbones["smolvlm"]}
+    models = {ASK_MODEL: released, POSE_BENCHMARK_MODEL: released, SMOLVLM: backbones["smolvlm"]}
     for name, folder in (models | {"runs/mine": checkpoints["smolvlm"]}).items():
         shutil.copytree(folder, name)
     samples.mixed_manifest(tmp_path)

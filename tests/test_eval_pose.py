@@ -139,10 +139,11 @@ def test_protocols_run_on_raw_and_prepared_folders(root, tmp_path, capsys, proto
 
     model = CambrianP.from_pretrained(MODEL, "float32")
     for method in ("offline", "streamed"):
-        path = model.poses(readers[name]().frames, all_frames=True, stream=method == "streamed")
+        path = model.poses(readers[name]().frames, all_frames=True, stream=method == "streamed", refine=False)
         assert figures["sequences"][name][method]["ate"] == pytest.approx(
             compare_poses(truth, path.world_from_camera).ate
         )
+    assert list(figures["means"]) == ["offline", "streamed", "refined", "no motion", "straight line"]
     assert figures["means"]["offline"] != figures["means"]["streamed"]
     assert json.loads(out.read_text())["model"]["revision"].startswith("sha256:")
     assert out.with_suffix(".png").exists()

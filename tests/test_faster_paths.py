@@ -55,13 +55,13 @@ def test_int8_rounds_only_the_weights_even_beside_a_huge_activation(rows, dtype)
 @pytest.mark.parametrize(("quantize", "share"), [("int8", 0.02), ("4bit", 0.2)])
 def test_quantised_nano_stays_near_its_own_poses(quantize, share):
     models, room = [CambrianP.from_pretrained("nano", quantize=one) for one in (None, quantize)], Room("test", 3)
-    exact, rounded = (model.poses(room).world_from_camera for model in models)
+    exact, rounded = (model.poses(room, refine=False).world_from_camera for model in models)
     assert 0 < rotation_error_deg(exact, rounded) < share * rotation_error_deg(exact, no_motion(exact))
 
 
 def test_int8_answers_in_every_family_and_is_not_saved(checkpoints, family, tmp_path):
     model = CambrianP.from_pretrained(checkpoints[family], device="cpu", quantize="int8")
-    assert len(model.ask(VIDEO, ["Why?", "How?"], max_new_tokens=2, poses=True).trajectory) > 1
+    assert len(model.ask(VIDEO, ["Why?", "How?"], max_new_tokens=2, poses=True, refine=False).trajectory) > 1
     with pytest.raises(ValueError, match="for running only"):
         model.model.save_pretrained(tmp_path)
 
@@ -70,9 +70,9 @@ def test_a_compiled_tower_gives_the_same_poses(checkpoints):
     plain, compiled = (CambrianP.from_pretrained(checkpoints["siglip_qwen"], compile=on) for on in (False, True))
     graphs = []
     with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):  # no C++ compiler
-        path = compiled.poses(VIDEO).world_from_camera
+        path = compiled.poses(VIDEO, refine=False).world_from_camera
     assert graphs
-    np.testing.assert_allclose(path, plain.poses(VIDEO).world_from_camera, atol=1e-5)
+    np.testing.assert_allclose(path, plain.poses(VIDEO, refine=False).world_from_camera, atol=1e-5)
 
 
 def test_decoding_with_a_static_cache_is_one_graph_with_the_same_results(checkpoints, family):

@@ -47,7 +47,8 @@ def test_a_stored_trajectory_is_the_path_that_it_was(suffix):
 
 def test_a_trajectory_is_still_written_as_it_was(tmp_path):
     Trajectory.load(V1 / "trajectory.json").save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads((V1 / "trajectory.json").read_text())
+    stored = json.loads((V1 / "trajectory.json").read_text())
+    assert json.loads((tmp_path / "again.json").read_text()) == stored | {"is_measured": [False] * 3}
 
 
 def test_a_stored_manifest_has_its_three_kinds_of_row(capsys):

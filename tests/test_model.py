@@ -116,7 +116,7 @@ def test_poses_do_not_depend_on_the_decoding(pair, decoding):
 def test_questions_that_share_a_video_get_their_solo_answers(pair):
     model, processor = pair
     questions = ["Where?", "What is on the table in this room?", "How many <image> chairs?"]
-    result = CambrianP(model, processor).ask(VIDEO, questions, max_new_tokens=6, poses=True)
+    result = CambrianP(model, processor).ask(VIDEO, questions, max_new_tokens=6, poses=True, refine=False)
     for question, answer in zip(questions, result, strict=True):
         inputs = tokenise(processor, user(VIDEO, question))
         output = model.generate(**inputs, do_sample=False, max_new_tokens=6, output_poses=True)
@@ -132,7 +132,7 @@ def test_a_stock_model_answers_but_gives_no_poses(backbones, family):
     facade = CambrianP.from_pretrained(backbones[family])
     assert len(facade.ask(VIDEO, ["Where?", "What?"], num_frames=2, max_new_tokens=2)) == 2
     with pytest.raises(ValueError, match="no trained pose head"):
-        facade.poses(VIDEO)
+        facade.poses(VIDEO, refine=False)
 
 
 def test_what_people_write_stays_text(pair):
@@ -191,7 +191,7 @@ def test_attention_implementations_and_offloading_agree(pair, checkpoints, famil
 def test_flash_attention_agrees_with_sdpa(checkpoints, family):
     pytest.importorskip("flash_attn")
     sdpa, flash = (
-        CambrianP.from_pretrained(checkpoints[family], "bfloat16", attn_implementation=name).poses(VIDEO)
+        CambrianP.from_pretrained(checkpoints[family], "bfloat16", attn_implementation=name).poses(VIDEO, refine=False)
         for name in ("sdpa", "flash_attention_2")
     )
     np.testing.assert_allclose(flash.world_from_camera, sdpa.world_from_camera, atol=0.05)
@@ -223,5 +223,5 @@ def test_checkpoints_load_where_the_package_is_not_installed(checkpoints, tmp_pa
     monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "modules"))
     subprocess.run([sys.executable, "-c", WITHOUT_THE_PACKAGE, VIDEO, tmp_path, *checkpoints.values()], check=True)
     for number, folder in enumerate(checkpoints.values()):
-        expected = CambrianP.from_pretrained(folder).poses(VIDEO, fit="stretch").world_from_camera
+        expected = CambrianP.from_pretrained(folder).poses(VIDEO, fit="stretch", refine=False).world_from_camera
         np.testing.assert_allclose(np.load(tmp_path / f"{number}.npz")["world_from_camera"], expected, atol=1e-5)

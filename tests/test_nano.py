@@ -5,6 +5,7 @@ import pytest
 from cambrian_p import CambrianP, Trajectory
 from cambrian_p.cli import main
 from cambrian_p.defaults import NANO
+from cambrian_p.eval.pose_metrics import compare_poses
 from cambrian_p.eval.rooms import score_rooms
 from cambrian_p.processing.rooms.room import Room
 
@@ -24,7 +25,9 @@ def test_it_is_small():
 def test_the_demo_writes_a_clip_a_path_and_a_picture(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     assert capsys.readouterr().out.count("  true: ") >= 5
-    assert len(Trajectory.load(tmp_path / "walk.tum")) == 8
+    truth, own, refined = (Trajectory.load(tmp_path / f"{name}.tum") for name in ("truth", "unrefined", "walk"))
+    assert (len(own), len(refined)) == (8, len(truth))
+    assert compare_poses(truth.world_from_camera, refined.world_from_camera).ate < 0.01
     assert (tmp_path / "walk.png").stat().st_size > 10_000
 
     assert main(["ask", str(tmp_path / "walk.mp4"), "What colour is the sofa?", "--model", "nano"]) == 1

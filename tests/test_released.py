@@ -84,7 +84,7 @@ def test_the_facade_matches(name):
     facade, case = CambrianP(*load(name)), cases["video_stretch_camera"]
     assert facade.ask(VIDEO, case["question"], num_frames=5, max_new_tokens=12)[0] == case["wrapper_text"].strip()
 
-    trajectory = facade.poses(INPUTS / "frames_crop")
+    trajectory = facade.poses(INPUTS / "frames_crop", refine=False)
     close(trajectory.world_from_camera, tensors["pose.camera_to_world"])
     known = (tensors["pose.pose_encodings"][-1, :, 7:] > 0).all(-1)
     close(trajectory.intrinsics[known, 0, 0], tensors["pose.focal_x"][known], rtol=1e-3)
@@ -229,6 +229,6 @@ def test_the_real_checkpoint_answers_and_follows_a_walk(real_data):
 
     facade = CambrianP.from_pretrained("nyu-visionx/Cambrian-P-7B")
     assert "apple" in facade.ask(real_data / "videos/apple_handheld.mp4", "What fruit is this?", 8)[0].lower()
-    trajectory = facade.poses(real_data / "videos/indoor_walkthrough_hololens.mp4", num_frames=64)
+    trajectory = facade.poses(real_data / "videos/indoor_walkthrough_hololens.mp4", num_frames=64, refine=False)
     truth = np.loadtxt(real_data / "hololens/000/poses.txt").reshape(-1, 4, 4)[trajectory.frame_indices]
     assert compare_poses(truth, trajectory.world_from_camera).ate < 0.5 * np.linalg.norm(truth[:, :3, 3].std(0))

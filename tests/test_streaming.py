@@ -55,7 +55,7 @@ def test_past_one_window_streaming_still_equals_offline(facade, is_metric):
     for frame in FRAMES:
         live.append(stream.push(frame))
         other.push(255 - frame)
-    offline = facade.poses(FRAMES, all_frames=True)
+    offline = facade.poses(FRAMES, all_frames=True, refine=False)
     # A path without a scale has no unit, so 1e-5 is taken of its size.
     tolerance = 1e-5 * (1 if is_metric else max(1, np.abs(offline.positions).max()))
     same_path(Trajectory.concatenate(live), offline, tolerance)
@@ -65,7 +65,7 @@ def test_past_one_window_streaming_still_equals_offline(facade, is_metric):
 
 def test_without_float32_rounding_a_path_without_a_scale_agrees_absolutely(facade):
     facade.model.double().config.is_metric = False
-    same_path(pushed(facade.stream(), FRAMES), facade.poses(FRAMES, all_frames=True))
+    same_path(pushed(facade.stream(), FRAMES), facade.poses(FRAMES, all_frames=True, refine=False))
 
 
 def test_a_question_gets_the_offline_answer_and_leaves_no_trace(facade, monkeypatch):
@@ -135,13 +135,15 @@ def test_fifty_exact_windows_join_into_the_true_path(seed, length):
 def test_frames_too_far_apart_are_bridged(checkpoints):
     facade = CambrianP.from_pretrained(checkpoints["smolvlm"])
     facade.model.config.trained_spacing = 0.1
-    dense = facade.poses(VIDEO, all_frames=True)
-    same_path(facade.poses(VIDEO, 3), dense[[0, 11, 22]], 0)
-    same_path(facade.ask(VIDEO, "Where?", 3, 1, poses=True).trajectory, dense[[0, 11, 22]], 0)
+    dense = facade.poses(VIDEO, all_frames=True, refine=False)
+    same_path(facade.poses(VIDEO, 3, refine=False), dense[[0, 11, 22]], 0)
+    same_path(facade.ask(VIDEO, "Where?", 3, 1, poses=True, refine=False).trajectory, dense[[0, 11, 22]], 0)
 
 
 def test_a_rate_follows_true_times(checkpoints):
-    path = CambrianP.from_pretrained(checkpoints["smolvlm"]).poses(FIXTURES / "videos" / "vfr.mp4", fps=1, cuts=False)
+    path = CambrianP.from_pretrained(checkpoints["smolvlm"]).poses(
+        FIXTURES / "videos" / "vfr.mp4", fps=1, cuts=False, refine=False
+    )
     np.testing.assert_allclose(path.timestamps, range(9), atol=0.005)
 
 

@@ -166,7 +166,8 @@ def test_every_launcher_trains_on_gpus(settings, tmp_path, config):
     values = settings("qwen3_vl", use_cpu=False, max_steps=4, pose_learning_rate=1e-2)
     launch(config, "-m", "cambrian_p.recipes.train", "--config", put(tmp_path / "recipe.yaml", json.dumps(values)))
     before, after = (
-        CambrianP.from_pretrained(values[key]).poses(VIDEO) for key in ("model_name_or_path", "output_dir")
+        CambrianP.from_pretrained(values[key]).poses(VIDEO, refine=False)
+        for key in ("model_name_or_path", "output_dir")
     )
     assert 1e-3 < np.abs(after.positions - before.positions).max() < 100
 
@@ -274,7 +275,7 @@ def test_the_loop_fits_a_clip_and_logs_its_errors(settings, backbones, manifest,
     assert logged["frames_per_second"] > 0
     assert figures["eval_ate"] < 0.1
 
-    result = CambrianP(trainer.model, trainer.processing_class).ask(VIDEO, QA[0]["content"], poses=True)
+    result = CambrianP(trainer.model, trainer.processing_class).ask(VIDEO, QA[0]["content"], poses=True, refine=False)
     truth = samples.W2C[0] @ samples.C2W[result.trajectory.frame_indices]
     assert result[0] == "Left."
     np.testing.assert_allclose(result.trajectory.world_from_camera, truth, atol=0.15)
@@ -343,7 +344,7 @@ def test_a_built_in_recipe_runs_on_two_processes(backbones, manifest, tmp_path):
         "ddp", "-m", "cambrian_p.recipes.train", "--config", "qwen3-vl-lora", *(f"--{k}={v}" for k, v in small.items())
     )
     assert json.loads((tmp_path / "trainer_state.json").read_text())["global_step"] == 5  # nine rows, two at a time
-    assert len(CambrianP.from_pretrained(tmp_path).poses(VIDEO, 2)) > 1
+    assert len(CambrianP.from_pretrained(tmp_path).poses(VIDEO, 2, refine=False)) > 1
 
 
 @pytest.mark.parametrize("name", recipe_names())

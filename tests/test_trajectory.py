@@ -26,7 +26,10 @@ KEPT = {
 def test_reloaded_equals_saved(tmp_path, name):
     PATH.save(tmp_path / "new" / name)
     loaded = Trajectory.load(tmp_path / "new" / name)
-    for field in ("world_from_camera", *KEPT.get(name, vars(PATH))):
+    for field in (
+        "world_from_camera",
+        *KEPT.get(name, [key for key, value in vars(PATH).items() if value is not None]),
+    ):
         np.testing.assert_allclose(getattr(loaded, field), getattr(PATH, field), atol=1e-12, rtol=0)
 
 
@@ -59,7 +62,7 @@ def test_a_field_of_view_of_zero_means_unknown_intrinsics(tmp_path, unknown):
         assert not np.isinf(Trajectory.load(tmp_path / name).intrinsics).any()
     stored = json.loads((tmp_path / "a.json").read_text(), parse_constant=pytest.fail)["intrinsics"]
     assert [frame for frame, matrix in enumerate(stored) if matrix is None] == unknown
-    assert np.isfinite(pycolmap.Reconstruction(tmp_path / "colmap").cameras[2].params).all()
+    assert np.isfinite(pycolmap.Reconstruction(tmp_path / "colmap").images[2].camera.params).all()
 
 
 def test_scene_cuts_are_kept_or_refused(tmp_path):

@@ -113,8 +113,8 @@ def test_colmap_gets_the_cameras_of_the_upright_source_frames(model, tmp_path, n
     if name == "1080p":
         video = encode(tmp_path / "full-hd.mp4", frames(3, size_hw=(9, 16)).repeat(120, 1).repeat(120, 2))
     facts = EXPECTED.get(name, {"height": 1080, "width": 1920})
-    path = model.poses(video, 3, cuts=False)
-    upright = model.poses(read_video(video, 3).frames)
+    path = model.poses(video, 3, cuts=False, refine=False)
+    upright = model.poses(read_video(video, 3).frames, refine=False)
     path.save(tmp_path / "colmap")
     camera = pycolmap.Reconstruction(tmp_path / "colmap").cameras[1]
     assert (camera.height, camera.width) == (facts["height"], facts["width"])

@@ -1,6 +1,7 @@
 """What a pose engine is given and gives back, and the default one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -32,9 +33,10 @@ def measured_poses(
     reconstruction, is_wanted = Reconstruction(source, [shot]), np.isin(tracked, indices)
     paths, refused = [], []
     for group, disagreement in enumerate(disagreements(shot.map)):
-        rows = np.flatnonzero(is_wanted & shot.is_measured & (shot.groups == group))
+        rows = np.flatnonzero(is_wanted & (shot.groups == group))
         if len(rows) >= MIN_POSES and disagreement <= MAX_DISAGREEMENT:
-            paths.append(reconstruction.shot_trajectory(shot, rows))
+            path = reconstruction.shot_trajectory(shot, rows)
+            paths.append(replace(path, is_measured=np.ones(len(path), bool)))  # on its own, it follows no guess
         elif len(rows) >= MIN_POSES:
             refused.append(disagreement)
     if refused and not paths:

@@ -37,7 +37,7 @@ class BusyRoom(Room):
         sideways = (np.linspace(-0.55, 0.55, NUM_MOVERS) + 0.3 * across) * half_view * distance
         in_camera = np.column_stack([sideways, np.full(NUM_MOVERS, 0.1), distance, np.ones(NUM_MOVERS)])
         centres = in_camera @ self.world_from_camera[index, :3].T
-        half_sizes = np.tile(half_view * np.array([0.1, 0.6, 0.1]), (NUM_MOVERS, 1))
+        half_sizes = np.tile(half_view * np.array([0.115, 0.6, 0.115]), (NUM_MOVERS, 1))
 
         frozen = Room.__new__(Room)
         vars(frozen).update(vars(self))
