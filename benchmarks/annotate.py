@@ -1,6 +1,5 @@
 """`annotate`'s figures.
 
-python benchmarks/annotate.py speed REAL_DATA          beside plain pycolmap, in CPU seconds
 python benchmarks/annotate.py poses REAL_DATA          errors on real sequences
 python benchmarks/annotate.py rooms                    and on unseen generated rooms
 python benchmarks/annotate.py screen REAL_DATA MODEL   on good and spoiled clips
@@ -14,21 +13,16 @@ from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
-import pycolmap
-from PIL import Image
 from threadpoolctl import threadpool_limits
-from timing import row
 
 from cambrian_p import CambrianP, Trajectory, read_posed_clip, read_video
 from cambrian_p.eval.pose_metrics import compare_poses
-from cambrian_p.processing.annotation.colmap_engine import COLMAP
+from cambrian_p.processing.annotation.engine import measured_poses
 from cambrian_p.processing.annotation.quality import spread, usable
 from cambrian_p.processing.annotation.questions import REJECTING
 from cambrian_p.processing.annotation.records import Rejection
 from cambrian_p.processing.annotation.settings import AnnotationSettings
-from cambrian_p.processing.colmap import read_colmap
 from cambrian_p.processing.datasets.record import PosedClip
-from cambrian_p.processing.matrices import inverse
 from cambrian_p.processing.rooms.room import Room
 from cambrian_p.processing.sampling import uniform_indices
 from cambrian_p.processing.video import open_video
@@ -43,31 +37,7 @@ def hololens(data: Path) -> PosedClip:
 
 def ours(clip: PosedClip) -> list[Trajectory]:
     with TemporaryDirectory() as folder:
-        return usable(COLMAP.poses(clip.frames, clip.frame_indices, None, Path(folder)), len(clip), SETTINGS)
-
-
-def plain(clip: PosedClip) -> list[Trajectory]:
-    """1,500 SIFT features, sequential matching with an overlap of 5, one shared camera."""
-    with TemporaryDirectory() as name:
-        images, database, models = (Path(name, part) for part in ("images", "database.db", "models"))
-        images.mkdir()
-        clip.frames.read(
-            clip.frame_indices, lambda index, frame: Image.fromarray(frame).save(images / f"{index:06d}.bmp")
-        )
-        extraction = pycolmap.FeatureExtractionOptions(num_threads=1)
-        extraction.sift.max_num_features = 1500
-        pycolmap.extract_features(
-            database, images, camera_mode=pycolmap.CameraMode.SINGLE, extraction_options=extraction
-        )
-        matching = pycolmap.FeatureMatchingOptions(num_threads=1)
-        pycolmap.match_sequential(database, matching, pycolmap.SequentialPairingOptions(overlap=5))
-        pycolmap.incremental_mapping(database, images, models, pycolmap.IncrementalPipelineOptions(num_threads=1))
-        return [
-            Trajectory(
-                inverse(model.camera_from_world), frame_indices=np.array([int(name[:6]) for name in model.names])
-            )
-            for model in map(read_colmap, sorted(models.iterdir()))
-        ]
+        return usable(measured_poses(clip.frames, clip.frame_indices, None, Path(folder)), len(clip), SETTINGS)
 
 
 def errors(clip: PosedClip, paths: list[Trajectory]) -> list[float]:
@@ -92,19 +62,9 @@ def report(name: str, clip: PosedClip) -> list[float]:
     return found
 
 
-def speed(data: Path) -> None:
-    clip, results = hololens(data).select(np.arange(100)), []
-    for engine in (ours, plain):
-        started = time.process_time()
-        ate = max(errors(clip, engine(clip)))
-        results.append(((time.process_time() - started) / len(clip), f"ATE {ate:.1f}%"))
-    (mine, my_error), (theirs, their_error) = results
-    beside = f"**{theirs / mine:.1f}x** plain pycolmap, {their_error}"
-    row("`annotate`'s poses, 100 frames of the HoloLens walk", f"{mine:.2f} CPU s a frame, {my_error}", beside)
-
-
 def poses(data: Path) -> None:
     report("HoloLens", hololens(data))
+    report("EuRoC", read_posed_clip(data / "walks/euroc_mh05.mp4"))
     for folder in ("kitti_odometry/excerpt_turn", "tartanair/indoor_sample", "tum_rgbd/rgbd_dataset_freiburg1_rpy"):
         report(folder, read_posed_clip(data / folder))
 
@@ -179,5 +139,5 @@ def screen(data: Path, model: str) -> None:
 if __name__ == "__main__":
     cv2.setNumThreads(1)
     threadpool_limits(1)
-    jobs = {"speed": speed, "poses": poses, "rooms": rooms, "screen": screen}
+    jobs = {"poses": poses, "rooms": rooms, "screen": screen}
     jobs[sys.argv[1]](*map(Path, sys.argv[2:3]), *sys.argv[3:])

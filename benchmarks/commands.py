@@ -1,30 +1,17 @@
 """Each command, from its start to its exit. The model is nano, so the time around it shows."""
 
-import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from timing import looped_video, report, row, sample_video
+from timing import looped_video, measure_command, report, row, sample_video
 
 from cambrian_p.processing.rooms.room import Room
 
 QUESTION = "Which way did the camera turn?"
 HOUR = looped_video((240, 320), 3600).resolve()
 scratch = tempfile.TemporaryDirectory()
-# A child starts with its parent's peak memory, so a small process stands between.
-WATCH = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run(sys.argv[1:], capture_output=True, check=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
-
-
-def measure(*command: object, program: str = "cambrian-p") -> tuple[float, str]:
-    words = [sys.executable, "-c", WATCH, Path(sys.executable).with_name(program), *map(str, command)]
-    seconds, peak = map(float, subprocess.check_output(words, cwd=scratch.name).split())
-    return seconds, f"{peak / 1e9:.2f} GB"
+measure = partial(measure_command, cwd=scratch.name)
 
 
 def timed(name: str, *commands: list) -> None:
@@ -54,7 +41,10 @@ timed(
     "`eval qa` on 2; 20 rooms",
     *(["eval", "qa", f"{count}/manifest.jsonl", *nano, "--out", f"{count}.json"] for count in (2, 20)),
 )
-timed("`eval pose` on 2; 20 rooms", *(["eval", "pose", "any", count, *nano] for count in (2, 20)))
+timed(
+    "`eval pose --no-refine` on 2; 20 rooms",
+    *(["eval", "pose", "any", count, *nano, "--no-refine"] for count in (2, 20)),
+)
 timed(
     "`train nano` for 2 steps; `export`",
     ["train", "nano", "--max_steps", 2, "--output_dir", "run"],

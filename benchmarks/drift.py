@@ -15,7 +15,7 @@ def results(name: str, quantize: str | None, rooms: list[Room], **options) -> li
     return [model.ask(room, [q.benchmark_prompt for q in room_questions(room)], **options) for room in rooms]
 
 
-for name, count, options in (("nano", 100, {"poses": True}), (SMOLVLM, 12, {"num_frames": 2})):
+for name, count, options in (("nano", 100, {"poses": True, "refine": False}), (SMOLVLM, 12, {"num_frames": 2})):
     rooms = [Room("test", seed, (120, 160)) for seed in range(count)]
     exact, *others = (results(name, one, rooms, max_new_tokens=4, **options) for one in (None, *QUANTIZATIONS))
     for quantize, rounded in zip(QUANTIZATIONS, others, strict=True):

@@ -33,7 +33,11 @@ def unopened(method, *arguments) -> None:
     method(*arguments)
 
 
-METHODS = {"ask": lambda video, count: model.ask(video, QUESTION, count, 4), "chat": chat, "poses": model.poses}
+METHODS = {
+    "ask": lambda video, count: model.ask(video, QUESTION, count, 4),
+    "chat": chat,
+    "poses(refine=False)": partial(model.poses, refine=False),
+}
 for name, method in (METHODS | {"stream": stream}).items():
     times = race(*(partial(unopened, method, *given) for given in INPUTS.values()))
     row(f"nano: `{name}` on {'; '.join(INPUTS)}", "; ".join(f"{seconds:.2f}" for seconds in times) + " s")

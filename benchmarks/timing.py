@@ -1,6 +1,8 @@
 """Timing several ways of doing one job, in turns, so that a change in the machine's speed falls on all alike."""
 
 import resource
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +18,20 @@ from cambrian_p.processing.rooms.room import Room
 
 SMOLVLM = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 FOLDER = Path("runs/benchmarks")
+# A child starts with its parent's peak memory, so a small process stands between.
+WATCH = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
+def measure_command(*command: object, program: str = "cambrian-p", cwd: str | None = None) -> tuple[float, str]:
+    """Its seconds from start to exit, and the peak memory of its largest process."""
+    words = [sys.executable, "-c", WATCH, Path(sys.executable).with_name(program), *map(str, command)]
+    seconds, peak = map(float, subprocess.check_output(words, cwd=cwd).split())
+    return seconds, f"{peak / 1e9:.2f} GB"
 
 
 def now() -> float:
@@ -76,14 +92,15 @@ def sample_video(size_hw: tuple[int, int], seconds: int) -> Path:
     return path
 
 
-def looped_video(size_hw: tuple[int, int], seconds: int) -> Path:
+def looped_video(size_hw: tuple[int, int], seconds: int, lap: Path | None = None) -> Path:
     """A long video, from 20 seconds repeated without encoding them again."""
-    path, frames = FOLDER / f"{size_hw[0]}p-{seconds}s-looped.mp4", 600
+    lap = lap or sample_video(size_hw, 20)
+    path, frames = FOLDER / f"{lap.stem}-looped-to-{seconds}s.mp4", 600
     if path.exists():
         return path
     with replacing(path) as partial, av.open(str(partial), "w") as output:
         for copy in range(seconds // 20):
-            with av.open(str(sample_video(size_hw, 20))) as container:
+            with av.open(str(lap)) as container:
                 video = container.streams.video[0]
                 stream = output.streams[0] if copy else output.add_stream_from_template(video)
                 shift = int(copy * (frames + 1) / video.average_rate / video.time_base)

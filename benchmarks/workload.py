@@ -44,7 +44,7 @@ def inference(shape: Shape, **options) -> None:
         for frame in frames:
             stream.push(frame)
 
-    offline = partial(model.poses, frames)
+    offline = partial(model.poses, frames, refine=False)
     asked = partial(model.ask, frames, QUESTIONS[:5], max_new_tokens=8, min_new_tokens=8)
     (first,), memory = race(offline, rounds=1), peak_memory()
     whole, by_frame, answers = race(offline, streamed, asked, rounds=3 if options else 5)

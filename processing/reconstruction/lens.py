@@ -120,6 +120,13 @@ class LensPrior:
             sigmas[RADIAL] = 0
         return cls(lens, sigmas)
 
+    def starts(self) -> list[Lens]:
+        """The usual lens, an action camera's and a long one, as far as they differ in what is not known."""
+        steps = np.zeros((3, NUM_PARAMETERS))
+        steps[1:, FOCAL], steps[1, RADIAL.start] = np.log([[0.85], [1.7]]), -0.25
+        steps[:, self.sigmas == 0] = 0
+        return [self.lens, *(self.lens.moved(step) for step in steps if step.any())]
+
     @property
     def has_intrinsics(self) -> bool:
         return not self.sigmas[FOCAL].any()

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from .adjustment import Adjustment, Options
 from .fusing import fuse, misfits
 from .layers import enclosed_tracks, track_votes
-from .lens import FOCAL, LensPrior
+from .lens import FOCAL, Lens, LensPrior
 from .loops import close_loops
 from .mapping import Map
 from .odometry import Odometry
@@ -25,6 +25,8 @@ CALIBRATIONS = (8, 16, 32, 64, 128, MAX_KEYFRAMES)  # after so many keyframes, o
 MAX_STEPS = 25
 # A rough adjustment rules most shots out. The full map always fits a little better, as it has more unknowns.
 TURNING_TRIALS = ((0.05, 4.0), (1e-3, 1.2))
+TRIAL_KEYFRAMES = 8
+USUAL_LENS_BONUS = 0.15  # in the units of `misfits`
 PATCH_VOTE = 0.003
 SOUND_NOISE = 0.5  # pixels
 
@@ -77,7 +79,8 @@ def _both_ways(
     prior: LensPrior,
     progress: Callable[[float], None],
 ) -> Map:
-    forward = _odometry(Map(keyframes, votes, prior.lens), expected_turn, prior, lambda share: progress(0.3 * share))
+    lens = _best_start(keyframes[:TRIAL_KEYFRAMES], votes, expected_turn, prior)
+    forward = _odometry(Map(keyframes, votes, lens), expected_turn, prior, lambda share: progress(0.3 * share))
     backward, last = Map(keyframes[::-1], votes, forward.lens), len(keyframes) - 1
     _odometry(
         backward,
@@ -90,6 +93,19 @@ def _both_ways(
     fuse(forward, backward, map)
     adjust(map, Options(prior))
     return map
+
+
+def _best_start(
+    keyframes: list[TrackedFrame], votes: np.ndarray, expected_turn: ExpectedTurn, prior: LensPrior
+) -> Lens:
+    """With little parallax, a wrong lens and a wrong path can suit each other so well that neither is ever mended."""
+    lenses = prior.starts()
+    if len(lenses) == 1:
+        return lenses[0]
+    maps = [_odometry(Map(keyframes, votes, lens), expected_turn, prior, lambda share: None) for lens in lenses]
+    costs = np.array([misfits(map).mean() for map in maps])
+    costs[0] -= USUAL_LENS_BONUS
+    return lenses[int(costs.argmin())]
 
 
 def _without_travel(empty: Map, full: Map, expected_turn: ExpectedTurn, prior: LensPrior) -> Map | None:
