@@ -24,9 +24,9 @@ from cambrian_p.eval.pose_metrics import compare_poses, no_motion, rotation_erro
 from cambrian_p.processing.annotation.quality import spread
 from cambrian_p.processing.colmap import read_colmap
 from cambrian_p.processing.matrices import homogeneous, inverse
-from cambrian_p.processing.reconstruction.adjustment import HOPELESS_NOISE, Adjustment, Bundle, moved_poses
-from cambrian_p.processing.reconstruction.lens import Lens, LensPrior
-from cambrian_p.processing.reconstruction.projection import Observations, Points
+from cambrian_p.processing.reconstruction.solver.adjustment import HOPELESS_NOISE, Adjustment, Bundle, moved_poses
+from cambrian_p.processing.reconstruction.solver.lens import Lens, LensPrior
+from cambrian_p.processing.reconstruction.solver.projection import Observations, Points
 from cambrian_p.processing.rooms.export import write_video
 from cambrian_p.processing.rooms.variants import BusyRoom, RoundTrip
 from cambrian_p.processing.video import open_video

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cambrian_p.eval.pose_metrics import compare_poses
-from cambrian_p.processing.reconstruction.adjustment import HOPELESS_NOISE, Adjustment, Bundle, moved_poses
-from cambrian_p.processing.reconstruction.lens import NUM_PARAMETERS, Lens, LensPrior
-from cambrian_p.processing.reconstruction.patches import Templates, is_corner
-from cambrian_p.processing.reconstruction.pose_graph import Edge, solve_pose_graph
-from cambrian_p.processing.reconstruction.projection import NUM_COLUMNS, Observations, Points, errors, project
+from cambrian_p.processing.reconstruction.solver.adjustment import HOPELESS_NOISE, Adjustment, Bundle, moved_poses
+from cambrian_p.processing.reconstruction.solver.lens import NUM_PARAMETERS, Lens, LensPrior
+from cambrian_p.processing.reconstruction.solver.pose_graph import Edge, solve_pose_graph
+from cambrian_p.processing.reconstruction.solver.projection import NUM_COLUMNS, Observations, Points, errors, project
+from cambrian_p.processing.reconstruction.tracking.patches import Templates, is_corner
 
 seeds = st.integers(0, 2**31)
 CAMERAS, POINTS = 6, 80

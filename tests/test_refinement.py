@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from cambrian_p import Trajectory, read_video, refine
 from cambrian_p.eval.pose_metrics import compare_poses, rotation_error_deg
 from cambrian_p.processing.matrices import pinhole
-from cambrian_p.processing.reconstruction import solving
+from cambrian_p.processing.reconstruction.mapping import solving
 from cambrian_p.processing.rooms.room import Room
 from cambrian_p.processing.rooms.variants import BusyRoom, RoundTrip
 from footage import at_rest, encode, relative_ate, walk
@@ -154,12 +154,12 @@ def test_the_model_guides_tracking_through_a_fast_turn(monkeypatch):
     yaw_roll = np.arange(len(room))[:, None] * [12, 35]
     room.world_from_camera[:, :3, :3] = Rotation.from_euler("YZ", yaw_roll, degrees=True).as_matrix()
     room.world_from_camera[:, :3, 3] = 0
-    monkeypatch.setattr("cambrian_p.processing.reconstruction.tracking.match", lambda *features: [])
+    monkeypatch.setattr("cambrian_p.processing.reconstruction.tracking.tracker.match", lambda *features: [])
     assert refine(room, room.posed.trajectory()).is_measured.all()
     assert not refine(room, at_rest(len(room))).is_measured.all()
 
 
-@pytest.mark.parametrize("longest", [512, 40], ids=["whole", "in stretches"])
+@pytest.mark.parametrize("longest", [solving.MAX_KEYFRAMES, 40], ids=["whole", "in stretches"])
 def test_a_walk_that_returns_to_its_start_is_closed(monkeypatch, longest):
     monkeypatch.setattr(solving, "MAX_KEYFRAMES", longest)
     monkeypatch.setattr(solving, "OVERLAP", 10)

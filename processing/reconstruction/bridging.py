@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from ..matrices import interpolate
 from ..trajectory import Trajectory
-from .mapping import Map
+from .mapping.map import Map
 from .priors import Prior
 from .summaries import weighted_quantile
 

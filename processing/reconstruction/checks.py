@@ -5,10 +5,10 @@ from copy import deepcopy
 import numpy as np
 
 from ..alignment import align
-from .adjustment import Options
-from .lens import LensPrior
-from .mapping import Map
-from .solving import adjust
+from .mapping.map import Map
+from .mapping.solving import adjust
+from .solver.adjustment import Options
+from .solver.lens import LensPrior
 
 
 def disagreements(map: Map) -> np.ndarray:

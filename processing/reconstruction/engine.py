@@ -9,11 +9,11 @@ from threadpoolctl import threadpool_limits
 
 from ..cuts import with_cuts
 from ..frames import FrameSource
-from .lens import LensPrior
-from .pictures import Picture
 from .priors import Prior
 from .shots import Shot, measure_shot
-from .tracking import Tracker, is_continuous
+from .solver.lens import LensPrior
+from .tracking.pictures import Picture
+from .tracking.tracker import Tracker, is_continuous
 
 Progress = Callable[[float], object]  # is told the share of the work that is done
 TRACKING_SHARE = 0.5  # of a shot's time

@@ -10,10 +10,10 @@ from ..matrices import pinhole
 from ..trajectory import Trajectory
 from ..video_file import VideoFile
 from .engine import Progress, measure_shots
-from .lens import Lens, LensPrior
-from .pictures import is_turned, working_size
 from .priors import Prior
 from .shots import Shot
+from .solver.lens import Lens, LensPrior
+from .tracking.pictures import is_turned, working_size
 
 MAX_OFF_CENTRE = 0.2  # of a given principal point, over the side. More is a calibration for another size
 # Between a photograph's camera and that of its copy turned to lie as the others do, by `np.rot90`.

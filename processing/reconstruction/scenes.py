@@ -14,12 +14,12 @@ from ..frames import FrameSource
 from ..matrices import inverse
 from ..trajectory import Trajectory
 from ..trajectory_files import to_transforms
-from .mapping import Map, observations_of
-from .patches import is_corner
-from .pictures import is_turned
+from .mapping.map import Map, observations_of
 from .point_files import Cloud, Sightlines, write_binary_colmap, write_ply
 from .reconstruction import Reconstruction
 from .shots import Shot
+from .tracking.patches import is_corner
+from .tracking.pictures import is_turned
 
 USUAL_IMAGES = 300  # of a video, unless it has more keyframes than that
 MAX_ERROR = 2.0  # pixels of the source frames, for an observation to be kept

@@ -8,14 +8,14 @@ import numpy as np
 
 from ..matrices import interpolate
 from .bridging import bridge_gaps, place_groups
-from .lens import Lens, LensPrior
-from .locating import MAX_ERROR, NEAR, locate
-from .mapping import MIN_SHARED, Map, observations_of
-from .patches import is_corner
+from .mapping.map import MIN_SHARED, Map, observations_of
+from .mapping.solving import focal_uncertainty, solve
 from .priors import Prior
-from .projection import errors
-from .solving import focal_uncertainty, solve
-from .tracking import TrackedFrame
+from .solver.lens import Lens, LensPrior
+from .solver.locating import MAX_ERROR, NEAR, locate
+from .solver.projection import errors
+from .tracking.patches import is_corner
+from .tracking.tracker import TrackedFrame
 
 FRAMES_AT_ONCE = 64
 MIN_CORNERS = 6  # among the tracks that bear a pose out; the rest may be edges

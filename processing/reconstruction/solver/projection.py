@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .compiled import compiled
+from ..compiled import compiled
 from .lens import NUM_PARAMETERS, Lens
 
 # The columns of a Jacobian: the camera's turn and shift in its own axes, the point's coordinates, and the lens.

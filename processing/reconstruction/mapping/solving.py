@@ -6,20 +6,20 @@ from functools import partial
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from .adjustment import Adjustment, Options
+from ..priors import ExpectedTurn
+from ..solver.adjustment import Adjustment, Options
+from ..solver.lens import FOCAL, Lens, LensPrior
+from ..tracking.tracker import TrackedFrame
 from .fusing import fuse, misfits
 from .layers import enclosed_tracks, track_votes
-from .lens import FOCAL, Lens, LensPrior
 from .loops import close_loops
-from .mapping import Map
+from .map import Map
 from .odometry import Odometry
-from .priors import ExpectedTurn
 from .retrieval import lookalikes
 from .revisits import Revisits, Sighting
-from .tracking import TrackedFrame
 from .turning import noise_ratio, turning_map
 
-MAX_KEYFRAMES = 512  # in one adjustment, whose time grows with the cube of that
+MAX_KEYFRAMES = 400  # in one adjustment, whose time grows with the cube of that
 OVERLAP = 64
 CALIBRATIONS = (8, 16, 32, 64, 128, MAX_KEYFRAMES)  # after so many keyframes, odometry estimates the lens again
 MAX_STEPS = 25
@@ -27,7 +27,7 @@ MAX_STEPS = 25
 TURNING_TRIALS = ((0.05, 4.0), (1e-3, 1.2))
 TRIAL_KEYFRAMES = 8
 USUAL_LENS_BONUS = 0.15  # in the units of `misfits`
-PATCH_VOTE = 0.003
+PATCH_VOTE = 0.003  # what is left to an object that a first map has followed
 SOUND_NOISE = 0.5  # pixels
 
 
@@ -43,7 +43,7 @@ def solve(
         if misfits(other).mean() < 2 * np.log(SOUND_NOISE):  # the surroundings are still too, not water or leaves
             map, votes = other, other_votes
 
-    map = _without_travel(Map(keyframes, votes, prior.lens), map, expected_turn, prior) or map
+    map = _without_travel(map, Map(keyframes, votes, prior.lens), expected_turn, prior)
 
     # A revisit's errors are large at first, and must not be given up on.
     patient = Options(prior, hopeless_noise=np.inf)
@@ -62,7 +62,9 @@ def solve(
 def adjust(map: Map, options: Options, tolerance: float = 1e-3) -> None:
     """All keyframes together. A long shot goes in overlapping stretches, after one of them has given the lens."""
     _run(map, _calibration(map, options), tolerance)
-    for start in range(1, len(map) - OVERLAP, MAX_KEYFRAMES - OVERLAP) if len(map) > MAX_KEYFRAMES else ():
+    if len(map) <= MAX_KEYFRAMES:
+        return
+    for start in range(1, len(map) - OVERLAP, MAX_KEYFRAMES - OVERLAP):
         free = range(start, min(start + MAX_KEYFRAMES, len(map)))
         _run(map, map.adjustment(free, map.seen, Options(hopeless_noise=options.hopeless_noise)), tolerance)
 
@@ -91,6 +93,7 @@ def _both_ways(
     better = min(forward, backward, key=lambda run: misfits(run).mean())
     map = Map(keyframes, votes, better.lens)
     fuse(forward, backward, map)
+    del forward, backward, better  # on a long shot, they are large
     adjust(map, Options(prior))
     return map
 
@@ -108,14 +111,14 @@ def _best_start(
     return lenses[int(costs.argmin())]
 
 
-def _without_travel(empty: Map, full: Map, expected_turn: ExpectedTurn, prior: LensPrior) -> Map | None:
-    """A map of turns alone, if that does about as well. A full map explains noise, or a moving object, as travel."""
+def _without_travel(full: Map, empty: Map, expected_turn: ExpectedTurn, prior: LensPrior) -> Map:
+    """A map of turns alone, if that does about as well as the full one, which explains any noise as travel."""
     if (turning := turning_map(empty, expected_turn)) is None:
-        return None
+        return full
     for tolerance, max_ratio in TURNING_TRIALS:
         adjust(turning, Options(prior), tolerance)
         if noise_ratio(turning, full) > max_ratio:
-            return None
+            return full
     return turning
 
 

@@ -6,19 +6,22 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from .adjustment import TRACK_NOISE, Adjustment, Bundle, Options
-from .lens import Lens
-from .locating import MAX_ERROR, NEAR, locate_by_ransac, locate_one
-from .projection import Observations, Points
-from .tracking import TrackedFrame
-from .two_views import fit_turn, triangulate
+from ..solver.adjustment import TRACK_NOISE, Adjustment, Bundle, Options
+from ..solver.lens import Lens
+from ..solver.locating import MAX_ERROR, NEAR, locate_by_ransac, locate_one
+from ..solver.projection import Observations, Points
+from ..solver.two_views import fit_turn, triangulate
+from ..tracking.tracker import TrackedFrame
 
 MIN_SHARED = 12  # tracks that tie a keyframe to the one before
+MAX_NEARNESS = 20  # how many times nearer than usual a new point can be
 MAX_NOISE = 1.0  # pixels; a track with more is not on a still point
 
 
 class Map:
     """Keyframes are numbered from 0. A point has its track's number, and the track's first keyframe is its host.
+
+    A piece is a run of keyframes that tracks tie together. A group is the pieces that revisits tie into one world.
 
     Attributes:
         seen: Sorted by keyframe.
@@ -94,8 +97,11 @@ class Map:
             self.coordinates[seen.points[is_new]] = self.lens.rays(seen.xy[is_new])
             inverse_depths, leverage = self.depths_from(keyframe, seen[~is_new])
             sums[:, seen.points[~is_new]] += leverage**2 * inverse_depths, leverage**2
-        usual = self.usual_inverse_depths[self.hosts]
-        self.coordinates[:, 2] = ((sums[0] + 1 / usual) / (sums[1] + usual**-2)).clip(0, 20 * usual)
+        self.set_depths(slice(None), sums[0], sums[1], self.usual_inverse_depths[self.hosts])
+
+    def set_depths(self, ids: np.ndarray | slice, totals: np.ndarray, weights: np.ndarray, usual: np.ndarray) -> None:
+        """To weighted means of inverse depths, in which the usual one counts as much as one pixel of parallax."""
+        self.coordinates[ids, 2] = ((totals + 1 / usual) / (weights + usual**-2)).clip(0, MAX_NEARNESS * usual)
 
     def depths_from(self, keyframe: int, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
         """Inverse depths from the points' hosts and one keyframe, and the pixels of parallax for each unit of them."""

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from .mapping import MIN_SHARED, Map
-from .patches import is_corner
-from .pose_graph import Edge, solve_pose_graph
+from ..solver.pose_graph import Edge, solve_pose_graph
+from ..tracking.patches import is_corner
+from .map import MIN_SHARED, Map
 from .revisits import Sighting
 
 LOOP_WEIGHT = 0.3  # beside a well-tracked step

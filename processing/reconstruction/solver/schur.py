@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .compiled import compiled
+from ..compiled import compiled
 from .lens import NUM_PARAMETERS
 from .projection import LENS, POINT, POSE
 

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from ..matrices import nearest_rotation
-from .ransac import fit_essential
+from ...matrices import nearest_rotation
+from ..ransac import fit_essential
 
 MAX_ERROR = 1.0  # pixels from the epipolar line
 PLANAR_SHARE = 0.8

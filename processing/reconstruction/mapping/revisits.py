@@ -10,12 +10,12 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from .flow import LEVELS, Flow, Guess
-from .locating import NEAR, locate_one
-from .mapping import Map
-from .patches import Templates, is_corner
-from .pictures import BORDER, Picture
-from .projection import Observations, project
+from ..solver.locating import NEAR, locate_one
+from ..solver.projection import Observations, project
+from ..tracking.flow import LEVELS, Flow, Guess
+from ..tracking.patches import Templates, is_corner
+from ..tracking.pictures import BORDER, Picture
+from .map import Map
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import cv2
 import numpy as np
 
-from ..matrices import pinhole
+from ...matrices import pinhole
 
 USUAL_FOCAL = 0.8  # over the longer side: a view of 64 degrees
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 30, 1e-3)

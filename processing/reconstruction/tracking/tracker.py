@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..ransac import fit_homography
 from .flow import Flow, Guess
 from .matching import MIN_MATCHES, Features, detect, fit_epipolar, match
 from .patches import Templates
 from .pictures import Picture
-from .ransac import fit_homography
 
 KEYFRAME_MOTION = 0.04  # of the median track, over the picture's diagonal
 KEYFRAME_SURVIVAL = 0.7  # the share of the last keyframe's tracks below which a new keyframe is made

@@ -55,7 +55,7 @@ class Picture:
 
     def pack(self) -> np.ndarray:
         """A tenth of the size, so that a long video's keyframes fit in memory."""
-        return cv2.imencode(".jpg", self.grey, [cv2.IMWRITE_JPEG_QUALITY, 92])[1]
+        return cv2.imencode(".jpg", self.grey, [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
 
     @cached_property
     def smooth(self) -> np.ndarray:

@@ -10,11 +10,11 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from .mapping import MAX_NOISE, Map
-from .patches import is_corner
-from .ransac import fit_homography
-from .summaries import spread_area
-from .tracking import TrackedFrame
+from ..ransac import fit_homography
+from ..summaries import spread_area
+from ..tracking.patches import is_corner
+from ..tracking.tracker import TrackedFrame
+from .map import MAX_NOISE, Map
 
 MAX_LAYERS = 5
 MIN_TRACKS = 10  # in a layer

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .mapping import MIN_SHARED, Map
-from .priors import ExpectedTurn
-from .ransac import fit_homography
-from .summaries import weighted_quantile
-from .two_views import fit_turn
+from ..priors import ExpectedTurn
+from ..ransac import fit_homography
+from ..solver.two_views import fit_turn
+from ..summaries import weighted_quantile
+from .map import MIN_SHARED, Map
 
 MAX_ERROR = 2.0  # pixels from the homography between two keyframes, which a turn gives whatever the focal length
 MIN_SHARE = 0.3  # of the votes, that such homographies must usually explain

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ..ransac import fit_fundamental, fit_homography
 from .pictures import Picture
-from .ransac import fit_fundamental, fit_homography
 
 NUM_FEATURES = 1500
 RATIO = 0.85  # Lowe's test: the best match must be this much nearer than the second

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .compiled import compiled
+from ..compiled import compiled
 
 RADIUS = 7
 SIDE = 2 * RADIUS + 1

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
+from ..ransac import fit_homography
 from .pictures import Picture
-from .ransac import fit_homography
 
 WINDOW = (16, 16)
 LEVELS = 3

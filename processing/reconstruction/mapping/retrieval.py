@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .flow import Guess
-from .matching import Features, describe, detect, match
-from .pictures import Picture
+from ..tracking.flow import Guess
+from ..tracking.matching import Features, describe, detect, match
+from ..tracking.pictures import Picture
 from .revisits import Revisits, Sighting, in_parallel
 
 STRIDE = 3  # neighbouring keyframes look alike, so only some are described

@@ -6,8 +6,8 @@ direction reaches those places with a good map.
 
 import numpy as np
 
-from .mapping import MAX_NOISE, MIN_SHARED, Map
-from .patches import cornerness, is_corner
+from ..tracking.patches import cornerness, is_corner
+from .map import MAX_NOISE, MIN_SHARED, Map
 
 FULL_EVIDENCE = 9  # spare coordinates of a track, beyond those that its point uses up
 SWITCH_COST = 0.5  # in the units of `misfits`

@@ -1,0 +1,1 @@
+"""From a shot's tracks to its keyframes' poses and its points."""

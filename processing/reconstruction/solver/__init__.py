@@ -1,0 +1,1 @@
+"""Geometry and least squares, which know nothing of videos."""
