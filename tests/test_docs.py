@@ -54,7 +54,7 @@ def reader(checkpoints, backbones, footage, tmp_path, monkeypatch):
         shutil.copytree(folder, name)
     samples.mixed_manifest(tmp_path)
     samples.scannet_raw(tmp_path / "scans" / "scene0012_01")
-    shutil.copy("walk.mp4", "walk.mov")
+    shutil.copy(footage, "walk.mov")
     Path("videos").mkdir()
     shutil.copy(footage, "videos")
     shutil.copy("walk.tum", "groundtruth.txt")

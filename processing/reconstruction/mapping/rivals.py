@@ -55,7 +55,7 @@ def rival_motions(map: Map, pair: Pair, is_shaky: bool) -> list[np.ndarray]:
 
 
 def impose(map: Map, pair: Pair, motion: np.ndarray) -> None:
-    """Pose the pair's last keyframe by this motion at the map's scale, and those between by the points that it gives."""
+    """Pose the pair's last keyframe by this motion at the map's scale, and those between by the pair's points."""
     inverse_depths, _ = triangulate(motion, *pair.rays)
     usual = max(np.median(map.inverse_depths(pair.ids, pair.first)), map.usual_inverse_depths[pair.first] / 4)
     length, last_from_first = np.median(inverse_depths) / usual, motion.copy()

@@ -64,9 +64,15 @@ def adjust(map: Map, options: Options, tolerance: float = 1e-3) -> None:
     _run(map, _calibration(map, options), tolerance)
     if len(map) <= MAX_KEYFRAMES:
         return
+    # A place that is seen again and again would bring all its visits into every stretch. Its first is enough.
+    is_first_visit = np.abs(map.seen.cameras - map.hosts[map.seen.points]) < OVERLAP
     for start in range(1, len(map) - OVERLAP, MAX_KEYFRAMES - OVERLAP):
         free = range(start, min(start + MAX_KEYFRAMES, len(map)))
-        _run(map, map.adjustment(free, map.seen, Options(hopeless_noise=options.hopeless_noise)), tolerance)
+        is_wanted = np.zeros(len(map.hosts), bool)
+        is_wanted[map.seen_by(free.start, free.stop - 1).points] = True
+        is_near = (map.seen.cameras > free.start - OVERLAP) & (map.seen.cameras < free.stop + OVERLAP)
+        seen = map.seen[is_wanted[map.seen.points] & (is_near | is_first_visit)]
+        _run(map, map.adjustment(free, seen, Options(hopeless_noise=options.hopeless_noise)), tolerance)
 
 
 def focal_uncertainty(map: Map, prior: LensPrior) -> float:
