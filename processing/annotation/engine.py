@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from ..frames import FrameSource
-from ..reconstruction.checks import disagreements
 from ..reconstruction.engine import measure_shots
 from ..reconstruction.priors import Prior
 from ..reconstruction.reconstruction import Reconstruction, lens_prior
@@ -19,7 +18,7 @@ from .records import Rejection
 # The paths are in the video's own frame numbers and pixels, in order of time.
 Engine = Callable[[FrameSource, np.ndarray, np.ndarray | None, Path], list[Trajectory]]
 
-MAX_DISAGREEMENT = 0.06
+MAX_DISAGREEMENT = 0.06  # of a path's spread; training asks for more than `is_measured` does
 
 
 def measured_poses(
@@ -28,11 +27,11 @@ def measured_poses(
     """The poses that the pixels bear out. No model is needed, since one would only guess at the others."""
     tracked = np.arange(indices[0], indices[-1] + 1)
     (shot,) = measure_shots(source, tracked, Prior.no_motion(), lens_prior(source, intrinsics))
-    if shot.map is None or shot.map.turns_only:
+    if shot.map is None or shot.stability is None or shot.map.turns_only:
         return []
     reconstruction, is_wanted = Reconstruction(source, [shot]), np.isin(tracked, indices)
     paths, refused = [], []
-    for group, disagreement in enumerate(disagreements(shot.map)):
+    for group, disagreement in enumerate(shot.stability.shifts / shot.stability.spreads.clip(1e-30)):
         rows = np.flatnonzero(is_wanted & (shot.groups == group))
         if len(rows) >= MIN_POSES and disagreement <= MAX_DISAGREEMENT:
             path = reconstruction.shot_trajectory(shot, rows)

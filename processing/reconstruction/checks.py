@@ -1,35 +1,61 @@
 """How far a map's path can be trusted, judged without a true path."""
 
-from copy import deepcopy
+from copy import copy
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..alignment import align
-from .mapping.map import Map
+from .mapping.map import MAX_NOISE, Map
 from .mapping.solving import adjust
 from .solver.adjustment import Options
 from .solver.lens import LensPrior
 
+MAX_SHIFT = 0.12  # of a path's spread, for its poses to count as measured
+LEAST_SPREAD = 0.1  # of the scene's depth. A camera that moves less has good rotations all the same
 
-def disagreements(map: Map) -> np.ndarray:
-    """For each group, how far its path moves if the picture's middle or its rim alone decides it, lens included.
+
+@dataclass(frozen=True)
+class Stability:
+    """For each group, in the map's unit: how far its path is in doubt, its RMS spread, and its scene's depth."""
+
+    shifts: np.ndarray
+    spreads: np.ndarray
+    depths: np.ndarray
+
+    @property
+    def is_sound(self) -> np.ndarray:
+        return self.shifts <= MAX_SHIFT * np.maximum(self.spreads, LEAST_SPREAD * self.depths)
+
+
+def stability(map: Map) -> Stability:
+    """How far the path moves if the picture's middle or its rim alone decides it, lens included.
 
     Small reprojection errors prove little, since a wrong lens is hidden by bending the path. But it bends the path
-    differently for the two halves, and so do noise and a moving object. The figure is the larger of the two ATEs, over
-    the path's spread.
+    differently for the two halves, and so do noise and a moving object. The shift is the larger of the two ATEs.
     """
-    radii = np.linalg.norm(map.seen.xy - map.lens.centre_xy, axis=1)
-    mean_radii = (np.bincount(map.seen.points, radii) / np.bincount(map.seen.points).clip(1))[map.seen.points]
-    is_inner = mean_radii < np.median(mean_radii)
     groups = map.groups()
-    found = np.zeros(groups.max() + 1)
-    for is_kept in (is_inner, ~is_inner):
-        half = deepcopy(map)
-        half.seen = map.seen[is_kept]
-        adjust(half, Options(LensPrior.of(map.lens)))
-        for group in range(len(found)):
-            whole, other = map.world_from_camera[groups == group], half.world_from_camera[groups == group]
-            offsets = align(whole, other)[0][:, :3, 3] - whole[:, :3, 3]
-            error = np.sqrt((offsets**2).sum(1).mean() / (whole[:, :3, 3].var(0).sum() + 1e-30))
-            found[group] = max(found[group], error)
-    return found
+    members = [groups == group for group in range(groups.max() + 1)]
+    paths = [map.world_from_camera[rows] for rows in members]
+    shifts = np.zeros(len(members))
+    for is_kept in _halves(map):
+        half = copy(map)
+        half.seen, half.coordinates, half.noise = map.seen[is_kept], map.coordinates.copy(), map.noise.copy()
+        adjust(half, Options(LensPrior.of(map.lens)), tolerance=2e-3)
+        for group, (rows, path) in enumerate(zip(members, paths, strict=True)):
+            offsets = align(path, half.world_from_camera[rows])[0][:, :3, 3] - path[:, :3, 3]
+            shifts[group] = max(shifts[group], np.sqrt((offsets**2).sum(1).mean()))
+    spreads = np.array([np.sqrt(path[:, :3, 3].var(0).sum()) for path in paths])
+    return Stability(shifts, spreads, np.array([1 / np.median(map.usual_inverse_depths[rows]) for rows in members]))
+
+
+def _halves(map: Map) -> list[np.ndarray]:
+    """Which observations are of inner tracks and which of outer ones. Each half has as many of still points."""
+    ids = map.seen.points
+    is_still = map.noise[ids] < MAX_NOISE
+    if map.turns_only or not is_still.any():
+        return []
+    radii = np.linalg.norm(map.seen.xy - map.lens.centre_xy, axis=1)
+    mean_radii = (np.bincount(ids, radii) / np.bincount(ids).clip(1))[ids]
+    is_inner = mean_radii < np.median(mean_radii[is_still])
+    return [is_inner, ~is_inner]

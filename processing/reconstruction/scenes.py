@@ -76,12 +76,12 @@ def _largest_world(reconstruction: Reconstruction, indices: np.ndarray | None) -
     for shot in reconstruction.shots:
         if shot.map is not None and not shot.map.turns_only:
             is_wanted = True if indices is None else np.isin(shot.indices, indices)
-            groups = np.unique(shot.groups[shot.groups >= 0])
+            groups = np.unique(shot.groups[shot.is_measured])
             worlds += [(shot, shot.map, np.flatnonzero(is_wanted & (shot.groups == group))) for group in groups]
     if not any(len(rows) > 1 for _, _, rows in worlds):
         raise ValueError(
-            f"{reconstruction.source.name} gives no scene, as no two frames show depth; film while moving the camera "
-            "sideways or forward."
+            f"{reconstruction.source.name} gives no scene, as no two frames show depth reliably; film a still scene "
+            "while moving sideways or forward."
         )
     return max(worlds, key=lambda world: len(world[2]))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..matrices import interpolate
 from .bridging import bridge_gaps, place_groups
+from .checks import Stability, stability
 from .mapping.map import MIN_SHARED, Map, observations_of
 from .mapping.solving import focal_uncertainty, solve
 from .priors import Prior
@@ -32,6 +33,7 @@ class Shot:
         map: None if nothing could be tracked.
         has_focal: Whether the lens's focal length was given, or shown by the motion.
         has_scale: Whether lengths are in the prior's unit.
+        stability: Of the map's groups.
     """
 
     indices: np.ndarray
@@ -43,12 +45,14 @@ class Shot:
     map: Map | None = None
     has_focal: bool = False
     has_scale: bool = True
+    stability: Stability | None = None
 
     @property
     def is_measured(self) -> np.ndarray:
         """Where one group follows another at once, the step between them is a guess, so its second pose is marked."""
         is_after_guess = np.append(False, (np.diff(self.groups) != 0) & (self.groups[:-1] >= 0))
-        return (self.groups >= 0) & ~is_after_guess
+        is_sound = True if self.stability is None else self.stability.is_sound[self.groups]
+        return (self.groups >= 0) & is_sound & ~is_after_guess
 
 
 def measure_shot(
@@ -83,7 +87,7 @@ def measure_shot(
         return unmeasured()
 
     poses = bridge_gaps(poses, groups >= 0, prior.poses_at(indices), step_scale)
-    return Shot(indices, frames, poses, groups, map.lens, keyframes, map, has_focal, has_scale)
+    return Shot(indices, frames, poses, groups, map.lens, keyframes, map, has_focal, has_scale, stability(map))
 
 
 def _locate_frames(

@@ -72,8 +72,11 @@ class Revisits:
         badness = (seen.edges**2).sum(1) + self.map.noise[seen.points]
         return seen[np.sort(np.argsort(badness, kind="stable")[:MAX_POINTS])]
 
-    def nearby(self, first: int) -> list[Sighting]:
-        """For every second keyframe from `first` on, if the map already puts it in front of older keyframes' points."""
+    def nearby(self, looks_ahead: bool) -> list[Sighting]:
+        """For every second keyframe, the points of earlier ones that the map already puts in its view.
+
+        With `looks_ahead`, for the keyframes between those, the points of later ones.
+        """
         map, poses, groups = self.map, self.map.world_from_camera, self.map.groups()
         targets = poses[:, :3, 3] + poses[:, :3, 2] / map.usual_inverse_depths[:, None]
         _, neighbours = KDTree(targets).query(targets, range(1, min(NUM_NEIGHBOURS, len(map)) + 1))
@@ -81,11 +84,12 @@ class Revisits:
         def revisit(new: int) -> list[Sighting]:
             near = neighbours[new]
             baselines = np.linalg.norm(poses[near, :3, 3] - poses[new, :3, 3], axis=1) * map.usual_inverse_depths[near]
-            near = near[(near < new - 1) & (groups[near] == groups[new]) & (baselines < MAX_VIEW_CHANGE)]
+            is_in_time = near > new + 1 if looks_ahead else near < new - 1
+            near = near[is_in_time & (groups[near] == groups[new]) & (baselines < MAX_VIEW_CHANGE)]
             sightings = [self._sight_nearby(old, new) for old in self._partners(np.sort(near), new)]
             return [one for one in sightings if one.is_sound]
 
-        return [found for each in in_parallel(revisit, range(first, len(map), 2)) for found in each]
+        return [found for each in in_parallel(revisit, range(int(looks_ahead), len(map), 2)) for found in each]
 
     def _partners(self, candidates: np.ndarray, new: int) -> list[int]:
         """Of the keyframes with points to offer, a few from the oldest to the latest, each the best of its time."""
@@ -103,7 +107,7 @@ class Revisits:
     def _sight_nearby(self, old: int, new: int) -> Sighting:
         pose = self.map.world_from_camera[new]
         direct = self.sight(old, new, pose)
-        if direct.share > GOOD_SHARE or new - old <= DRIFT_FREE_STEPS:
+        if direct.share > GOOD_SHARE or abs(new - old) <= DRIFT_FREE_STEPS:
             return direct
         # Drift may have put the points out of the patches' reach.
         xy = project(pose, self.map.points(self.points[old].points), self.map.lens)

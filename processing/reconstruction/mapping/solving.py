@@ -49,7 +49,7 @@ def solve(
     patient = Options(prior, hopeless_noise=np.inf)
     # Each search brings the next one's points within reach.
     searches: list[Callable[[Revisits], list[Sighting]]]
-    searches = [lookalikes, partial(Revisits.nearby, first=0), partial(Revisits.nearby, first=1)]
+    searches = [lookalikes, partial(Revisits.nearby, looks_ahead=False), partial(Revisits.nearby, looks_ahead=True)]
     for number, search in enumerate(searches):
         progress(0.6 + 0.1 * number)
         if close_loops(map, search(Revisits(map))):
