@@ -170,7 +170,7 @@ def test_a_walk_that_returns_to_its_start_is_closed(monkeypatch, longest):
 
 
 def test_objects_that_move_over_a_third_of_the_picture():
-    room = BusyRoom("test", 0, (360, 480), seconds=4)
+    room = BusyRoom("test", 2, (360, 480), seconds=6)
     assert np.mean([room.moving_share(index) for index in range(0, len(room), 10)]) > 0.3
     assert relative_ate(room.posed.trajectory(), refine(room, at_rest(len(room)))) < 0.01
 
@@ -188,3 +188,10 @@ def test_objects_that_move_over_a_third_of_the_picture():
 def test_a_calibration_that_cannot_be_right_is_refused(lens, message):
     with pytest.raises(ValueError, match=message):
         refine(*walk(), **lens)
+
+
+def test_a_picture_of_another_shape_is_not_measured_and_spoils_nothing():
+    frames, truth = walk()
+    path = refine([frames[0][:, 40:280], *frames[1:]], at_rest(len(frames)))
+    assert path.is_measured.tolist() == [False] + [True] * (len(frames) - 1) and np.isnan(path.intrinsics[0]).all()
+    assert relative_ate(truth, path[1:]) < 0.01

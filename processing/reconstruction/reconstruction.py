@@ -13,7 +13,7 @@ from .engine import Progress, measure_shots
 from .priors import Prior
 from .shots import Shot
 from .solver.lens import Lens, LensPrior
-from .tracking.pictures import is_turned, working_size
+from .tracking.pictures import has_shape, is_turned, working_size
 
 MAX_OFF_CENTRE = 0.2  # of a given principal point, over the side. More is a calibration for another size
 # Between a photograph's camera and that of its copy turned to lie as the others do, by `np.rot90`.
@@ -46,7 +46,7 @@ class Reconstruction:
             is_of_size, lens = (sizes_hw == size_hw).all(1), shot.lens
             if is_turned(size_hw, lens.size_hw):
                 poses[is_of_size], lens = poses[is_of_size] @ TURNED_FROM_UPRIGHT, lens.turned_back()
-            if shot.has_focal or guess_focal:
+            if (shot.has_focal or guess_focal) and has_shape(size_hw, lens.size_hw):
                 intrinsics[is_of_size], distortion[is_of_size] = lens.intrinsics(size_hw), lens.distortion
         return Trajectory(
             poses,
@@ -74,9 +74,11 @@ def lens_prior(
     source: FrameSource, intrinsics: ArrayLike | None = None, distortion: ArrayLike | None = None
 ) -> LensPrior:
     """From what a user knows of the camera. `refine` describes the arguments."""
-    lens = Lens.usual(working_size(source.size_hw))
+    sizes_hw, counts = np.unique(source.sizes_hw(np.arange(len(source))), axis=0, return_counts=True)
+    height, width = sizes_hw[counts.argmax()].tolist()  # photographs may differ
+    lens = Lens.usual(working_size((height, width)))
     if intrinsics is not None:
-        lens = lens.with_intrinsics(_checked_intrinsics(np.array(intrinsics, float), source), source.size_hw)
+        lens = lens.with_intrinsics(_checked_intrinsics(intrinsics, (height, width), source.name), (height, width))
     if distortion is not None:
         values = np.array(distortion, float).ravel()
         if not (1 <= len(values) <= 5 and np.isfinite(values).all()):
@@ -87,14 +89,16 @@ def lens_prior(
     return LensPrior.of(lens, intrinsics is not None, distortion is not None)
 
 
-def _checked_intrinsics(values: np.ndarray, source: FrameSource) -> np.ndarray:
-    matrix = pinhole(*values.ravel()) if values.size == 4 else values.reshape(3, 3) if values.size == 9 else values
+def _checked_intrinsics(intrinsics: ArrayLike, size_hw: tuple[int, int], name: str) -> np.ndarray:
+    values = np.array(intrinsics, float)
+    matrix = pinhole(*values.ravel()) if values.size == 4 else values
+    matrix = matrix.reshape(3, 3) if matrix.size == 9 else matrix
     if matrix.shape != (3, 3) or not np.isfinite(matrix).all() or not (matrix.diagonal() > 0).all():
         raise ValueError(f"Bad intrinsics {values.tolist()}; give [fx, fy, cx, cy] or a 3x3 matrix, in pixels.")
-    (height, width), (cx, cy) = source.size_hw, matrix[:2, 2]
+    (height, width), (cx, cy) = size_hw, matrix[:2, 2]
     if max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > MAX_OFF_CENTRE:
         raise ValueError(
-            f"The intrinsics put the centre at ({cx:g}, {cy:g}), but {source.name} is {width} wide and {height} high "
+            f"The intrinsics put the centre at ({cx:g}, {cy:g}), but {name} is {width} wide and {height} high "
             "when upright; give them in those pixels."
         )
     return matrix

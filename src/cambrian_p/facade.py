@@ -1,9 +1,9 @@
 """Model and processor together, for people who want results."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,9 +14,6 @@ from .loading import load
 from .processing.cuts import with_cuts
 from .processing.frames import FrameSource
 from .processing.processing_cambrian_p import CambrianPProcessor
-from .processing.reconstruction.engine import Progress
-from .processing.reconstruction.priors import Prior
-from .processing.reconstruction.reconstruction import Reconstruction, lens_prior, reconstruct
 from .processing.sampling import bridge_gaps, chosen_indices, uniform_indices
 from .processing.trajectory import Trajectory
 from .processing.video import open_video
@@ -24,6 +21,9 @@ from .processing.video_file import VideoFile
 from .results import Answers
 from .streaming import Fitted, Stream, window_length
 from .windows import WatchedVideo
+
+if TYPE_CHECKING:
+    from .processing.reconstruction.reconstruction import Reconstruction
 
 FRAMES_AT_ONCE = 32
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class CambrianP:
         refine: bool = True,
         intrinsics: ArrayLike | None = None,
         distortion: ArrayLike | None = None,
-        progress: Progress = lambda share: None,
+        progress: Callable[[float], object] = lambda share: None,
         **sampling: Any,
     ) -> Answers:
         """Answer each question on its own. The model encodes the video once.
@@ -75,27 +75,24 @@ class CambrianP:
             camera_tokens = True
         clip = self.processor.clip(video, num_frames, fit=fit, camera_tokens=camera_tokens)
         _check_lens_is_used(poses and refine, intrinsics, distortion)
-        known = lens_prior(clip.source, intrinsics, distortion)
         watched = self.watch(clip)
         answers = watched.ask(questions, max_new_tokens, **sampling)
         if not poses:
             return answers
 
-        needed = len(self._bridged(clip.source, clip.indices))
         if not has_head:
             logger.warning("This model has no pose head, so the path comes from %s, refined.", POSE_MODEL)
-            path = CambrianP.from_pretrained(POSE_MODEL, device="cpu").rough_path(clip.source)
-        elif needed <= min(len(clip.indices), window_length(self.model, self.processor)):
-            path = watched.window.poses().with_files(clip.source)
-        elif refine:
-            path = self.rough_path(clip.source, fit)
-        else:
-            path = self.poses(clip.source, len(clip.indices), fit=fit, refine=False)
+        poser = self if has_head else CambrianP.from_pretrained(POSE_MODEL, device="cpu")
+        needed = len(self._bridged(clip.source, clip.indices))
+        is_one_pass = has_head and needed <= min(len(clip.indices), window_length(self.model, self.processor))
+        own = watched.window.poses().with_files(clip.source) if is_one_pass else None
         if refine:
-            measured = reconstruct(clip.source, Prior.of(path), known, progress=progress)
+            measured = poser.reconstruct(
+                clip.source, fit if has_head else None, True, intrinsics, distortion, progress, own
+            )
             answers.trajectory = measured.trajectory(None if num_frames is None else clip.indices)
         else:
-            answers.trajectory = path
+            answers.trajectory = own or self.poses(clip.source, len(clip.indices), fit=fit, refine=False)
         return answers
 
     def watch(self, video: Any, num_frames: int | None = None, fit: str | None = None) -> WatchedVideo:
@@ -123,7 +120,7 @@ class CambrianP:
         refine: bool = True,
         intrinsics: ArrayLike | None = None,
         distortion: ArrayLike | None = None,
-        progress: Progress = lambda share: None,
+        progress: Callable[[float], object] = lambda share: None,
     ) -> Trajectory:
         """The camera's path, for a video of any length. `iter_poses` describes the first options.
 
@@ -149,13 +146,21 @@ class CambrianP:
         cuts: bool = True,
         intrinsics: ArrayLike | None = None,
         distortion: ArrayLike | None = None,
-        progress: Progress = lambda share: None,
-    ) -> Reconstruction:
-        """All that refining finds: its `.trajectory()`, and the points that `cambrian_p.save_scene` writes."""
+        progress: Callable[[float], object] = lambda share: None,
+        path: Trajectory | None = None,
+    ) -> "Reconstruction":
+        """All that refining finds: its `.trajectory()`, and the points that `cambrian_p.save_scene` writes.
+
+        Args:
+            path: The model's own, if it is at hand already.
+        """
+        # Numba takes a third of a second to import, which answers alone should not wait for.
+        from .processing.reconstruction.priors import Prior
+        from .processing.reconstruction.reconstruction import lens_prior, reconstruct
+
         source = open_video(video)
         known = lens_prior(source, intrinsics, distortion)
-        path = self.rough_path(source, fit, cuts)
-        return reconstruct(source, Prior.of(path), known, cuts, progress)
+        return reconstruct(source, Prior.of(path or self.rough_path(source, fit, cuts)), known, cuts, progress)
 
     def rough_path(self, video: Any, fit: str | None = None, cuts: bool = True) -> Trajectory:
         """The model's own path, on frames as far apart as it was trained on. Refining starts from it."""

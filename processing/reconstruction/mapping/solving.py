@@ -28,7 +28,7 @@ TURNING_TRIALS = ((0.05, 4.0), (1e-3, 1.2))
 TRIAL_KEYFRAMES = 8
 USUAL_LENS_BONUS = 0.15  # in the units of `misfits`
 PATCH_VOTE = 0.003  # what is left to an object that a first map has followed
-SOUND_NOISE = 0.5  # pixels
+PATCH_PENALTY = 0.4  # in the units of `misfits`
 
 
 def solve(
@@ -37,10 +37,10 @@ def solve(
     votes = track_votes(keyframes, prior.lens.size_hw)
     map = _both_ways(keyframes, votes, expected_turn, prior, progress)
     if len(patch := enclosed_tracks(map)):
-        other_votes = votes.copy()
+        other_votes = votes.copy()  # try its surroundings instead
         other_votes[patch] *= PATCH_VOTE
         other = _both_ways(keyframes, other_votes, expected_turn, prior, lambda share: None)
-        if misfits(other).mean() < 2 * np.log(SOUND_NOISE):  # the surroundings are still too, not water or leaves
+        if misfits(other).mean() < misfits(map).mean() + PATCH_PENALTY:  # they are still, not water or leaves
             map, votes = other, other_votes
 
     map = _without_travel(map, Map(keyframes, votes, prior.lens), expected_turn, prior)

@@ -121,11 +121,10 @@ class LensPrior:
         return cls(lens, sigmas)
 
     def starts(self) -> list[Lens]:
-        """The usual lens, an action camera's and a long one, as far as they differ in what is not known."""
-        steps = np.zeros((3, NUM_PARAMETERS))
-        steps[1:, FOCAL], steps[1, RADIAL.start] = np.log([[0.85], [1.7]]), -0.25
-        steps[:, self.sigmas == 0] = 0
-        return [self.lens, *(self.lens.moved(step) for step in steps if step.any())]
+        """The usual lens, and an action camera's unless the distortion is known."""
+        step = np.zeros(NUM_PARAMETERS)
+        step[FOCAL], step[RADIAL.start] = np.log(0.85), -0.25
+        return [self.lens, self.lens.moved(step * (self.sigmas > 0))] if self.sigmas[RADIAL].any() else [self.lens]
 
     @property
     def has_intrinsics(self) -> bool:

@@ -24,10 +24,10 @@ def working_size(size_hw: tuple[int, int]) -> tuple[int, int]:
 
 
 def is_turned(frame_hw: Sequence[int] | np.ndarray, size_hw: tuple[int, int]) -> bool:
-    return _has_shape(frame_hw[::-1], size_hw) and not _has_shape(frame_hw, size_hw)
+    return has_shape(frame_hw[::-1], size_hw) and not has_shape(frame_hw, size_hw)
 
 
-def _has_shape(frame_hw: Sequence[int] | np.ndarray, size_hw: tuple[int, int]) -> bool:
+def has_shape(frame_hw: Sequence[int] | np.ndarray, size_hw: tuple[int, int]) -> bool:
     return abs(frame_hw[0] * size_hw[1] / (frame_hw[1] * size_hw[0]) - 1) < 0.01
 
 
@@ -43,7 +43,7 @@ class Picture:
         grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
         if is_turned(grey.shape, size_hw):
             grey = np.rot90(grey)
-        elif not _has_shape(grey.shape, size_hw):
+        elif not has_shape(grey.shape, size_hw):
             grey = np.zeros_like(grey)
         picture = cls(cv2.resize(grey, size_hw[::-1], interpolation=cv2.INTER_AREA))
         _ = picture.smooth, picture.equalised  # here, so that the decoder's threads do it
