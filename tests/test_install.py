@@ -81,7 +81,7 @@ def test_the_embedded_model_gives_an_answer_and_a_path(request, route, tmp_path)
     options = "--model", "nano", "--poses", "walk.tum", "--plot", "walk.png", "--json"
     result = run(request.getfixturevalue(route), "ask", VIDEO, TURN, *options, cwd=tmp_path)
     assert json.loads(result.stdout)["answers"] == CambrianP.from_pretrained("nano").ask(VIDEO, TURN)
-    assert len(Trajectory.load(tmp_path / "walk.tum")) == 8
+    assert len(Trajectory.load(tmp_path / "walk.tum")) == 23
 
 
 def test_a_built_in_recipe_trains(from_wheel, backbones, tmp_path):

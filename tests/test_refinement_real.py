@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from cambrian_p import CambrianP, Trajectory, read_posed_clip
-from cambrian_p.eval.pose_metrics import rotation_error_deg
 from footage import relative_ate
 
 
@@ -41,7 +41,11 @@ def test_bare_walls_and_photographs(real_data, nano, folder, bound):
 def test_fast_blurred_turns(real_data, nano):
     folder = real_data / "tum_rgbd/rgbd_dataset_freiburg1_rpy"
     truth, path = read_posed_clip(folder).trajectory(), nano.poses(folder / "rgb")
-    assert rotation_error_deg(truth.world_from_camera, path.world_from_camera[truth.frame_indices]) < 2
+    # Over all frames alike. Counted from the first, which is badly blurred, the error is mostly that one frame's.
+    offsets = Rotation.from_matrix(
+        truth.world_from_camera[:, :3, :3] @ path.world_from_camera[truth.frame_indices, :3, :3].mT
+    )
+    assert np.degrees((offsets * offsets.mean().inv()).magnitude()).mean() < 1.4 and path.is_measured.all()
 
 
 def test_a_camera_on_the_ground_stays_there(real_data, nano):

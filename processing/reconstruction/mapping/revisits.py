@@ -75,7 +75,7 @@ class Revisits:
     def nearby(self, looks_ahead: bool) -> list[Sighting]:
         """For every second keyframe, the points of earlier ones that the map already puts in its view.
 
-        With `looks_ahead`, for the keyframes between those, the points of later ones.
+        With `looks_ahead`, the points of later ones, for the other keyframes, from the first on.
         """
         map, poses, groups = self.map, self.map.world_from_camera, self.map.groups()
         targets = poses[:, :3, 3] + poses[:, :3, 2] / map.usual_inverse_depths[:, None]
@@ -89,7 +89,7 @@ class Revisits:
             sightings = [self._sight_nearby(old, new) for old in self._partners(np.sort(near), new)]
             return [one for one in sightings if one.is_sound]
 
-        return [found for each in in_parallel(revisit, range(int(looks_ahead), len(map), 2)) for found in each]
+        return [found for each in in_parallel(revisit, range(0 if looks_ahead else 1, len(map), 2)) for found in each]
 
     def _partners(self, candidates: np.ndarray, new: int) -> list[int]:
         """Of the keyframes with points to offer, a few from the oldest to the latest, each the best of its time."""

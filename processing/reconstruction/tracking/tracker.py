@@ -83,8 +83,11 @@ class Tracker:
             return state, best
         if _is_poor(best):
             best = _better(best, _follow(state, picture, Guess.from_homography(state.xy, self._expected_turn(number))))
-        if best.homography is not None:  # the few that were found show where the others went
-            best = _better(best, _follow(state, picture, Guess.from_homography(state.xy, best.homography)))
+        if best.homography is not None:
+            # The few that were found show where the others went. In blur a track keeps some of its guess's error, so
+            # this better guess is preferred even if it keeps a few less.
+            again = _follow(state, picture, Guess.from_homography(state.xy, best.homography))
+            best = again if len(again.ids) > 0.8 * len(best.ids) else best
         if _is_poor(best):
             state, best = self._match(state, picture, best)
         is_sound = fit_epipolar(best.xy - best.motion, best.xy)
