@@ -19,7 +19,7 @@ def timed(name: str, *commands: list) -> None:
 
 
 short, nano = sample_video((240, 320), 2).resolve(), ["--model", "nano"]
-timed("`--help`; `demo`", ["--help"], ["demo"])
+timed("`--help`", ["--help"])
 timed(
     "`ask` on 1 frame of 2 s; 128 of an hour, at 240p",
     *(["ask", video, QUESTION, *nano, "--frames", count] for video, count in ((short, 1), (HOUR, 128))),
