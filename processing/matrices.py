@@ -14,6 +14,15 @@ def pinhole(fx: Any, fy: Any, cx: Any, cy: Any) -> np.ndarray:
     return np.stack(entries, -1).astype(np.float64).reshape(*entries[0].shape, 3, 3)
 
 
+def as_pinhole(values: np.ndarray) -> np.ndarray:
+    """One intrinsic matrix, from the four or nine numbers that a user gave."""
+    if values.size in (4, 9):
+        matrix = pinhole(*values.ravel()) if values.size == 4 else values.reshape(3, 3)
+        if np.isfinite(matrix).all() and (matrix.diagonal() > 0).all():
+            return matrix
+    raise ValueError(f"Bad intrinsics {values.tolist()}; give [fx, fy, cx, cy] or a 3x3 matrix, in pixels.")
+
+
 def homogeneous(matrices: Any) -> np.ndarray:
     """`(frames, 3 or 4, 4)`, or the same flattened, to `(frames, 4, 4)`."""
     top = np.asarray(matrices, np.float64).reshape(len(matrices), -1, 4)[:, :3]

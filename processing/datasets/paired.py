@@ -9,7 +9,7 @@ import numpy as np
 
 from ..files import read_table
 from ..frames import FrameSource, ImageSequence, list_images, natural_key
-from ..matrices import inverse, nearest, pinhole
+from ..matrices import as_pinhole, inverse, nearest
 from ..trajectory import Trajectory
 from ..trajectory_files import read_arrays, read_trajectory
 from ..video import open_video
@@ -112,7 +112,9 @@ def with_options(clip: PosedClip, intrinsics: Any = None, is_metric: bool | None
 def read_intrinsics(intrinsics: Any) -> np.ndarray:
     """`(3, 3)`, from any of the forms that `with_options` takes."""
     values = read_table(Path(intrinsics))[0] if isinstance(intrinsics, str | Path) else np.array(intrinsics, float)
-    matrix = pinhole(*values.ravel()) if values.size == 4 else values.reshape(3, 3) if values.size == 9 else None
-    if matrix is None or not (matrix.diagonal() > 0).all():
-        raise ValueError(f"Bad intrinsics {intrinsics}; give [fx, fy, cx, cy] or a 3x3 matrix, in pixels.")
-    return matrix
+    try:
+        return as_pinhole(values)
+    except ValueError as error:
+        if isinstance(intrinsics, str | Path):
+            raise ValueError(f"{intrinsics}: {error}") from error
+        raise

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..frames import FrameSource
-from ..matrices import pinhole
+from ..matrices import as_pinhole
 from ..trajectory import Trajectory
 from ..video_file import VideoFile
 from .engine import Progress, measure_shots
@@ -90,11 +90,7 @@ def lens_prior(
 
 
 def _checked_intrinsics(intrinsics: ArrayLike, size_hw: tuple[int, int], name: str) -> np.ndarray:
-    values = np.array(intrinsics, float)
-    matrix = pinhole(*values.ravel()) if values.size == 4 else values
-    matrix = matrix.reshape(3, 3) if matrix.size == 9 else matrix
-    if matrix.shape != (3, 3) or not np.isfinite(matrix).all() or not (matrix.diagonal() > 0).all():
-        raise ValueError(f"Bad intrinsics {values.tolist()}; give [fx, fy, cx, cy] or a 3x3 matrix, in pixels.")
+    matrix = as_pinhole(np.array(intrinsics, float))
     (height, width), (cx, cy) = size_hw, matrix[:2, 2]
     if max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > MAX_OFF_CENTRE:
         raise ValueError(
