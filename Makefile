@@ -30,7 +30,7 @@ lint: .venv/installed-dev
 
 # lmms-eval holds PyAV below 16, and a plain install gets the newest, so the reader is tested on both.
 test: lint
-	PYTHONPATH=.venv/newest-av $(BIN)/pytest $(PYTEST_FLAGS) tests/test_video.py
+	PYTHONPATH=.venv/newest-av $(BIN)/pytest $(PYTEST_FLAGS) tests/test_video.py tests/test_frame_sources.py
 	$(IN_PARALLEL) $(BIN)/pytest $(PYTEST_FLAGS)
 
 # A wheel in a new environment, with the lower bounds of the package and of its web page as exact versions.

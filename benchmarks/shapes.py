@@ -8,7 +8,7 @@ from timing import FOLDER
 
 from cambrian_p import CambrianPConfig, CambrianPForConditionalGeneration, CambrianPProcessor
 from cambrian_p.processing.backbone_settings import siglip_qwen_settings
-from cambrian_p.processing.files import replacing
+from cambrian_p.processing.outputs import new_folder
 from cambrian_p.recipes.scratch import room_tokenizer
 
 PATCHES, POOLED, TOKENS = 27**2, 8**2, 8 * 9 + 1  # of a frame; it has a newline for each row, and a camera token
@@ -55,7 +55,7 @@ class Shape:
         backbone["vision_config"] = vision | {"vision_use_head": False}
         config = CambrianPConfig(vlm_config=backbone, pose_hidden_size=self.head_width, pose_head_trained=True)
         layout = siglip_qwen_settings(config, as_released=True)
-        with replacing(folder) as partial:
+        with new_folder(folder) as partial:
             CambrianPForConditionalGeneration._from_config(config, dtype=torch.bfloat16).save_pretrained(partial)
             processor = CambrianPProcessor(tokenizer=tokenizer, max_length=32768, num_frames=self.frames, **layout)
             processor.save_pretrained(partial)

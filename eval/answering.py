@@ -1,24 +1,23 @@
 """Asking a model many questions: each video once, over several processes, and resumably."""
 
+import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from accelerate import PartialState
 from tqdm import tqdm
 
 from ..processing.datasets.manifest import Row, conversation_of
-from ..processing.datasets.rows import clip_bounds, open_posed
-from ..processing.files import write_text
-from ..processing.sampling import uniform_indices
-from ..processing.trajectory_files import read_json
-from ..processing.video import open_video
+from ..processing.datasets.rows import BOUNDS, clip_bounds, open_frames
+from ..processing.fingerprints import digest_of, fingerprint
+from ..processing.images import to_rgb
+from ..processing.outputs import check_output
 from .results import Items
 from .spatial_benchmarks import score_row
-
-_CLIP_KEYS = ("video", "start", "end", "start_frame", "end_frame")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def group_by_video(rows: list[Row]) -> list[list[int]]:
     for position, row in enumerate(rows):
         contents = [turn["content"] for turn in row["messages"]]
         is_lone = "video" in row and len(contents) == 1 and [item is None for item in contents[0]] == [True, False]
-        groups.setdefault(tuple(map(row.get, _CLIP_KEYS)) if is_lone else position, []).append(position)
+        groups.setdefault(tuple(map(row.get, ("video", *BOUNDS))) if is_lone else position, []).append(position)
     return list(groups.values())
 
 
@@ -51,26 +50,40 @@ def answer_group(model: Any, rows: list[Row], protocol: Protocol, max_new_tokens
     """Greedy answers of a `CambrianP` to one of `group_by_video`'s groups."""
     row, clip = rows[0], None
     if "video" in row:
-        source = open_posed(row).frames if row.get("poses") == row["video"] else open_video(row["video"])
-        first, last = clip_bounds(row, source)
-        indices = first + uniform_indices(last - first + 1, protocol.frames, protocol.repeat_frames)
-        clip = model.processor.clip(source, indices=indices, fit=protocol.fit, camera_tokens=protocol.camera_tokens)
+        source = open_frames(row)
+        options = {
+            "fit": protocol.fit,
+            "camera_tokens": protocol.camera_tokens,
+            "repeat_frames": protocol.repeat_frames,
+        }
+        clip = model.processor.clip(source.between(*clip_bounds(row, source)), protocol.frames, **options)
     if len(rows) == 1:
         return [model.chat(conversation_of(row, clip), max_new_tokens)]
     return list(model.ask(clip, [one["messages"][0]["content"][1] for one in rows], max_new_tokens=max_new_tokens))
 
 
 class AnswerLog:
-    """A folder where each process notes answers as it gets them, so that a killed run can go on."""
+    """A folder where each process notes answers as it gets them, so that a killed run can go on.
 
-    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
-        self.folder, self.state = folder, PartialState()
-        stamp = folder / "settings.json"
-        if stamp.exists() and read_json(stamp) != settings:
-            raise FileExistsError(f"{folder} holds answers from other settings; remove it, or choose another --out.")
-        if self.state.is_main_process:
-            write_text(stamp, json.dumps(settings))
-        self.state.wait_for_everyone()
+    An answer is filed under a digest of all that it came from, so it is never found for other inputs.
+    """
+
+    def __init__(self, folder: Path, settings: object) -> None:
+        self.folder, self.state, self._settings = folder, PartialState(), digest_of(settings)
+        self._fingerprints: dict[str, str] = {}
+        check_output(folder, _is_a_log)
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def describe(self, row: Row) -> str:
+        """A digest of the question: its turns, its bounds and the content of its media."""
+        if (path := row.get("video")) and path not in self._fingerprints:
+            self._fingerprints[path] = fingerprint(_frame_files(row))
+        video = path and self._fingerprints[path]
+        images = [_image_digest(image) for image in row.get("images", ())]
+        return digest_of([video, images, [row.get(key) for key in BOUNDS], row["messages"]])
+
+    def key(self, description: str, max_new_tokens: int) -> str:
+        return digest_of([self._settings, description, max_new_tokens])
 
     def add(self, answers: dict[str, str]) -> None:
         with (self.folder / f"process-{self.state.process_index}.jsonl").open("a", encoding="utf-8") as file:
@@ -89,10 +102,32 @@ class AnswerLog:
         return {entry["question"]: entry["prediction"] for entry in entries}
 
 
+def _is_a_log(folder: Path) -> bool:
+    return folder.is_dir() and all(
+        file.match("process-*.jsonl") or file.name == "settings.json" for file in folder.iterdir()
+    )
+
+
+def _frame_files(row: Row) -> list[Path]:
+    """A data set's frames may lie outside the path that names it."""
+    if row.get("poses") != row["video"]:
+        return [Path(row["video"])]
+    frames = open_frames(row)
+    return frames.files(np.arange(len(frames))) or [Path(frames.name)]
+
+
+def _image_digest(image: object) -> str:
+    if isinstance(image, str):
+        return fingerprint([image])
+    pixels = to_rgb(image)
+    return f"{pixels.shape} {hashlib.sha256(pixels.tobytes()).hexdigest()}"
+
+
 def run_questions(model: Any, name: str, questions: Items, protocol: Protocol, tokens: int, log: AnswerLog) -> Items:
     """Returns the scored questions. Processes take whole videos in turn."""
     prompts = ["".join(filter(None, question["row"]["messages"][-1]["content"])) for question in questions]
-    keys = [f"{one['video']} {one['id']} {prompt}" for one, prompt in zip(questions, prompts, strict=True)]
+    inputs = [log.describe(one["row"]) for one in tqdm(questions, "Reading", leave=False, disable=None, delay=1)]
+    keys = [log.key(description, tokens) for description in inputs]
     answered = log.read()
     remaining = [(key, one["row"]) for key, one in zip(keys, questions, strict=True) if key not in answered]
     groups = group_by_video([row for _, row in remaining])[log.state.process_index :: log.state.num_processes]
@@ -102,6 +137,11 @@ def run_questions(model: Any, name: str, questions: Items, protocol: Protocol, t
     answered = log.read()
     return [
         {column: value for column, value in question.items() if column != "row"}
-        | {"prompt": prompt, "prediction": answered[key], **score_row(name, question, answered[key])}
-        for question, prompt, key in zip(questions, prompts, keys, strict=True)
+        | {
+            "prompt": prompt,
+            "input": description[:16],
+            "prediction": answered[key],
+            **score_row(name, question, answered[key]),
+        }
+        for question, prompt, description, key in zip(questions, prompts, inputs, keys, strict=True)
     ]

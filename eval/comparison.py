@@ -16,7 +16,7 @@ def compare_results(first: Path, second: Path) -> dict[str, Any]:
         {(item["video"], item["id"], item.get("prompt")): item for item in one["items"] if item["score"] is not None}
         for one in results
     ]
-    if not (shared := [key for key in by_key[0] if key in by_key[1]]):
+    if not (shared := [key for key, item in by_key[0].items() if key in by_key[1] and _is_same(item, by_key[1][key])]):
         raise ValueError(f"{first} and {second} share no scored item; compare runs on the same data.")
     runs = [[items[key] for key in shared] for items in by_key]
     figure = (lambda means: means["ate"]) if name.startswith("pose-") else partial(overall, name)
@@ -27,3 +27,8 @@ def compare_results(first: Path, second: Path) -> dict[str, Any]:
         "items": len(shared),
         "differences": [key for key in settings[0] if settings[0][key] != settings[1].get(key)],
     }
+
+
+def _is_same(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Other videos can have the same names. Older results files do not say what their inputs were."""
+    return all(first[key] == second[key] for key in ("input", "ground_truth") if key in first and key in second)

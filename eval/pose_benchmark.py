@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ..processing.files import replacing
-from ..processing.plotting import draw_path, widest_axes
+from ..processing.plotting import draw_path, save_figure, widest_axes
 from ..processing.reconstruction.refining import refine
 from ..processing.trajectory import Trajectory
 from .pose_metrics import align, compare_poses, no_motion, straight_line
@@ -94,5 +93,4 @@ def _draw(panels: dict[str, tuple[Trajectory, Trajectory]], path: Path) -> None:
         draw_path(panel, aligned, truth, widest_axes(truth)[0], is_camera_world=False)
         panel.set_title(name, fontsize=9, parse_math=False)
     figure.axes[0].legend()
-    with replacing(path) as partial:
-        figure.savefig(partial)
+    save_figure(figure, path)

@@ -1,18 +1,23 @@
 """The questions of a benchmark or a manifest, and files of predictions, in one form."""
 
 import json
+import logging
 import os
+import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 from ..processing.benchmark_prompts import benchmark_prompt
-from ..processing.datasets.manifest import manifest_records, parse_row
+from ..processing.datasets.manifest import describe_unused, manifest_records, parse_row
+from ..processing.datasets.row_keys import SCORING
+from ..processing.datasets.rows import forget_clips
 from ..processing.files import replacing
 from .results import Items
 from .spatial_benchmarks import BENCHMARKS, is_numeric, score_row
 
-_KEPT = ("question_type", "ground_truth", "mc_answer", "distance", "room_size")
+logger = logging.getLogger(__name__)
 
 
 def _records(path: Path) -> list[tuple[str, dict[str, Any]]]:
@@ -44,29 +49,43 @@ def score_file(name: str, path: Path) -> Items:
         video = next(
             (record[key] for key in ("video", "scene_name", "video_path", "scene_id") if key in record), origin
         )
-        kept = {key: record[key] for key in _KEPT if record.get(key) is not None}
+        kept = {key: record[key] for key in SCORING if record.get(key) is not None}
         items.append(kept | {"id": origin, "video": str(video)} | _scored(name, origin, kept, record["prediction"]))
     return items
 
 
-def manifest_questions(path: Path) -> Items:
-    """Each row's last assistant turn is the truth, and the turns before it are the question."""
-    questions = []
-    for number, (origin, record) in enumerate(_records(path)):
+def manifest_questions(path: Path, root: Path | None = None) -> Items:
+    """Each row's last assistant turn is the truth, and the turns before it are the question.
+
+    `root` is where the media are, if not beside the manifest.
+    """
+    forget_clips()
+    questions, records = [], _records(path)
+    unused: set[str] = set()
+    for number, (origin, record) in enumerate(records):
         try:
-            row = parse_row(record, str(path.parent))
+            row = parse_row(record, str(root or path.parent), unused)
         except ValueError as error:
             raise ValueError(f"{origin}: {error}.") from error
         if "messages" not in row:
             continue
         *turns, answer = row["messages"]
+        if answer["role"] != "assistant":
+            raise ValueError(f"{origin}: its last turn is not the assistant's, so it has no true answer; add one.")
         question = {"question_type": "all", "ground_truth": "".join(filter(None, answer["content"]))}
-        question |= {key: record[key] for key in _KEPT if record.get(key) is not None}
+        question |= {
+            key.lower(): value for key, value in record.items() if key.lower() in SCORING and value not in (None, "")
+        }
+        question["question_type"] = str(question["question_type"])
         media = row.get("video") or next(iter(row.get("images", ())), None)
-        video = os.path.relpath(media, path.parent) if media else f"row {number}"
+        video = os.path.relpath(media, root or path.parent) if media else f"row {number}"
         questions.append(question | {"id": number, "video": video, "row": row | {"messages": turns}})
     if not questions:
         raise ValueError(f"{path} has no row with messages, so there is nothing to ask.")
+    if len(questions) < len(records):
+        logger.warning("%d rows have no messages, and are left out", len(records) - len(questions))
+    for line in describe_unused(unused):
+        logger.warning(line)
     return questions
 
 
@@ -78,10 +97,11 @@ def benchmark_questions(name: str, folder: Path | None, config: str | None) -> I
     folder = folder or _download(benchmark.repository)
     records = _benchmark_rows(folder, config or benchmark.config, config in (None, benchmark.config))
     unpacked = Path(constants.HF_HOME, name)  # where lmms-eval keeps them too
+    find_video = cache(lambda video: _find_video(video, folder, unpacked))
     questions = []
     for number, record in enumerate(records):
         origin = f"{folder}, row {number + 1}"
-        kept = {key: record[key] for key in _KEPT if record.get(key) is not None}
+        kept = {key: record[key] for key in SCORING if record.get(key) is not None}
         _scored(name, origin, kept, "")  # a row that cannot be scored stops the run before it starts
         try:
             video = benchmark.video.format(**record)
@@ -90,7 +110,7 @@ def benchmark_questions(name: str, folder: Path | None, config: str | None) -> I
         except KeyError as error:
             raise ValueError(f"{origin} lacks {error}; check that this is {benchmark.repository}.") from error
         row = {
-            "video": str(_find_video(video, folder, unpacked)),
+            "video": str(find_video(video)),
             "messages": [{"role": "user", "content": [None, text]}],
         }
         questions.append(kept | {"id": record.get("id", number), "video": video, "row": row})
@@ -125,15 +145,21 @@ def _benchmark_rows(folder: Path, config: str | None, is_default: bool) -> list[
 
 
 def _find_video(video: str, folder: Path, unpacked: Path) -> Path:
-    for root in (folder, folder / unpacked.name, unpacked):
+    """The benchmark's own copy comes first: an unpacked one of the same name may be from other data."""
+    for root in (folder, folder / unpacked.name):
         if (root / video).is_file():
             return root / video
-    for archive in sorted(folder.rglob("*.zip")):
+    is_inside = ".." not in Path(video).parts and not Path(video).is_absolute()
+    for archive in sorted(folder.rglob("*.zip")) if is_inside else ():
         with ZipFile(archive) as members:
-            if member := next((one for one in members.namelist() if f"/{one}".endswith(f"/{video}")), None):
-                if ".." in Path(video).parts or Path(video).is_absolute():
-                    break
-                with replacing(unpacked / video) as partial:
-                    partial.write_bytes(members.read(member))
-                return unpacked / video
+            if member := next((one for one in members.infolist() if f"/{one.filename}".endswith(f"/{video}")), None):
+                file = unpacked / video
+                if file.exists() and zlib.crc32(file.read_bytes()) != member.CRC:
+                    file = unpacked / f"{member.CRC:08x}-{member.file_size}" / video
+                if not file.exists():
+                    with replacing(file) as partial:
+                        partial.write_bytes(members.read(member))
+                return file
+    if (unpacked / video).is_file():
+        return unpacked / video
     raise FileNotFoundError(f"{video} is neither in {folder} nor in its archives; download the benchmark's videos.")

@@ -9,30 +9,42 @@ from typing import Any
 
 import numpy as np
 
-from ..processing.files import write_text
-from ..processing.trajectory_files import read_json
+from ..processing.files import read_json, write_text
+from ..processing.fingerprints import fingerprint
 
 FORMAT_VERSION = 1
 RESAMPLES = 1000
+_SETTINGS_FILES = ("*config.json", "chat_template.*", "tokenizer.*", "vocab.json", "merges.txt", "*_tokens*.json")
 Items = list[dict[str, Any]]  # each has an `id`, a `video`, a `question_type` and a `score`
 
 
-def describe_model(name: str) -> dict[str, Any]:
-    """The Hub's commit, or for a folder a hash of its weights."""
+def describe_model(name: str, revision: str | None = None) -> dict[str, Any]:
+    """What a checkpoint is, whatever it is called: the Hub's commit, or hashes of a folder's files."""
     from transformers.utils import cached_file
 
-    if not Path(name).is_dir():
-        return {"name": name, "revision": Path(cached_file(name, "config.json")).parent.name}
-    digest = hashlib.sha256()
-    for path in sorted(Path(name).glob("*.safetensors")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return {"name": name, "revision": f"sha256:{digest.hexdigest()}"}
+    from ..modeling_cambrian_p.checkpoints import adapter_base, stored_config
+
+    stored_config(name, revision=revision)  # which refuses what is no checkpoint
+    described: dict[str, Any]
+    if Path(name).is_dir():
+        digest = hashlib.sha256()
+        for path in sorted(Path(name).glob("*.safetensors")):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        settings = sorted({path for pattern in _SETTINGS_FILES for path in Path(name).glob(pattern)})
+        described = {"revision": f"sha256:{digest.hexdigest()}", "settings": fingerprint(settings)}
+    else:
+        described = {"revision": Path(cached_file(name, "config.json", revision=revision)).parent.name}
+    base = adapter_base(name, revision=revision)
+    return described | ({"base": describe_model(*base)} if base else {})
+
+
+def library_versions(more: Sequence[str] = ()) -> dict[str, str]:
+    return {name: version(name) for name in ("cambrian-p", "torch", "transformers", "av", "pillow", *more)}
 
 
 def save_results(path: Path, settings: dict[str, Any], figures: dict[str, Any], libraries: Sequence[str] = ()) -> None:
-    versions = {name: version(name) for name in ("cambrian-p", "torch", "transformers", "av", "pillow", *libraries)}
-    results = {"format_version": FORMAT_VERSION, **settings, "versions": versions, **figures}
+    results = {"format_version": FORMAT_VERSION, **settings, "versions": library_versions(libraries), **figures}
     write_text(path, json.dumps(results, indent=1, allow_nan=False) + "\n")
 
 

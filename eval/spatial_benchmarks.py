@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..processing.benchmark_prompts import WORD
+from .manifest_scoring import score_answer
 from .results import Items, bootstrap, type_means
 from .scoring import extract_answer, parse_number, score_choice, score_number
 
@@ -75,21 +76,15 @@ def is_numeric(name: str, question_type: str) -> bool:
 
 
 def score_row(name: str, row: dict[str, Any], prediction: str) -> dict[str, Any]:
-    """The `score`, from 0 to 1, and whether the prediction was `unparsable`.
-
-    For a `manifest`, the truth decides: a number scores by relative accuracy, a letter as a choice, and other text if
-    it is the same but for case and a full stop.
-    """
-    truth = str(row["ground_truth"])
+    """The `score`, from 0 to 1, and whether the prediction was `unparsable`."""
     if name == "manifest":
-        numeric = " " not in truth and bool(parse_number(truth))
-        if not numeric and len(truth) > 1:
-            same = prediction.strip().rstrip(".").lower() == truth.strip().rstrip(".").lower()
-            return {"score": float(same), "unparsable": not prediction.strip()}
-    else:
-        numeric = is_numeric(name, row["question_type"])
-        prediction = prediction.strip() if name == "revsi" else prediction
-        truth = truth if numeric else str(row[BENCHMARKS[name].letter_key])
+        truths = [str(row[key]) for key in ("ground_truth", "mc_answer") if key in row]
+        scores, unparsable = zip(*(score_answer(truth, prediction) for truth in truths), strict=True)
+        return {"score": max(scores), "unparsable": all(unparsable)}
+    numeric = is_numeric(name, row["question_type"])
+    prediction = prediction.strip() if name == "revsi" else prediction
+    truth = str(row["ground_truth"])
+    truth = truth if numeric else str(row[BENCHMARKS[name].letter_key])
     if not numeric:
         return {"score": score_choice(prediction, truth), "unparsable": len(extract_answer(prediction)) != 1}
     if not float(truth) and name != "revsi":

@@ -148,7 +148,16 @@ class CheckpointMixin(RemoteCodeMixin):
         else:
             raise ImportError(f"{name} is a LoRA adapter; install peft to load it.")
         adapted = PeftModel(model, PeftConfig.from_pretrained(name, **hub))
-        loaded = adapted.load_adapter(name, "default", **hub)
+        try:
+            loaded = adapted.load_adapter(name, "default", **hub)
+        except KeyError as error:  # PEFT looks the head's tensors up by name
+            raise ValueError(
+                f"{name} lacks tensors that its adapter_config.json lists, such as {error}; copy it again."
+            ) from error
+        except RuntimeError as error:
+            if "size mismatch" not in str(error):
+                raise
+            raise ValueError(f"{name} has other shapes than {base}; restore the model it was trained on.") from error
         if wrong := [*loaded.missing_keys, *loaded.unexpected_keys]:
             raise ValueError(f"{name} does not fit {base}: {wrong[0]} is missing or unexpected; restore either one.")
         model = adapted.merge_and_unload().eval()
@@ -162,12 +171,12 @@ class CheckpointMixin(RemoteCodeMixin):
         """Write the configuration, and the code that `trust_remote_code=True` needs where we are not installed."""
         self.config.auto_map = dict(AUTO_MAP)
         self.config.vlm_config.name_or_path = ""  # it can be a path of this machine, and would be written
+        self.save_code(folder)
         self.config.save_pretrained(folder)
         if adapter_only:  # the base model's files hold the weights, and say how they are stored
             config = json.loads(Path(folder, "config.json").read_bytes())
             config.pop("quantization_config", None)
             Path(folder, "config.json").write_text(json.dumps(config, indent=2) + "\n")
-        self.save_code(folder)
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:
         # By default tensors would go back to the names of the files that they came from, or of an older format.

@@ -31,12 +31,17 @@ class PoseGenerationMixin(GenerationMixin):
     @torch.no_grad()
     def generate(self, inputs: Tensor | None = None, *args: Any, output_poses: bool = False, **kwargs: Any) -> Any:
         """As on any model. With `output_poses=True` it returns an object with `sequences` and `poses`."""
-        input_ids = kwargs.pop("input_ids") if inputs is None else inputs
+        input_ids = kwargs.pop("input_ids", None) if inputs is None else inputs
+        if output_poses and kwargs.get("return_dict_in_generate") is False:
+            raise ValueError(
+                "output_poses=True returns more than tokens, so it cannot go with return_dict_in_generate=False or "
+                "through a pipeline; call model.generate() or CambrianP.ask(poses=True)."
+            )
         kwargs.pop("video_metadata", None)
         pixels = {key: kwargs.pop(key, None) for key in PIXEL_INPUTS}
         if (types := kwargs.get("mm_token_type_ids")) is None:
-            has_visuals = pixels["pixel_values"] is not None
-            types = kwargs["mm_token_type_ids"] = self.token_types(input_ids) * has_visuals
+            types = self.token_types(input_ids, kwargs.get("inputs_embeds"), pixels["pixel_values"] is not None)
+            kwargs["mm_token_type_ids"] = types
         cached = 0 if kwargs.get("cache") is None else int(kwargs["cache"].get_seq_length())
         is_camera = types >= TokenType.FIRST_CAMERA
         if output_poses:
@@ -69,11 +74,18 @@ class PoseGenerationMixin(GenerationMixin):
         return output_class(**output, poses=poses, is_metric=self.config.is_metric)
 
     def prepare_inputs_for_generation(
-        self, input_ids: Tensor, prefill_states: Any = None, is_first_iteration: bool = False, **kwargs: Any
+        self,
+        input_ids: Tensor,
+        inputs_embeds: Tensor | None = None,
+        prefill_states: Any = None,
+        is_first_iteration: bool = False,
+        **kwargs: Any,
     ) -> dict[str, Any]:
         if not is_first_iteration and kwargs.get("use_cache", True):
             kwargs.pop("visual_features", None)
-        inputs = super().prepare_inputs_for_generation(input_ids, is_first_iteration=is_first_iteration, **kwargs)
+        inputs = super().prepare_inputs_for_generation(
+            input_ids, inputs_embeds=inputs_embeds, is_first_iteration=is_first_iteration, **kwargs
+        )
         return inputs | {"output_poses": False}
 
     def _update_model_kwargs_for_generation(self, outputs: Any, model_kwargs: dict[str, Any], **kwargs: Any) -> Any:

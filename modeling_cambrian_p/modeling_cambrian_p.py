@@ -148,9 +148,13 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         given = {key: value for key, value in layout.items() if value is not None}
         return self.backbone.encode(self.model, pixel_values, **given)
 
-    def token_types(self, input_ids: Tensor) -> Tensor:
-        """`mm_token_type_ids` for inputs from a stock processor that returns none."""
-        return (input_ids == self.config.vlm_config.image_token_id).long()
+    def token_types(self, input_ids: Tensor | None, inputs_embeds: Tensor | None, has_visuals: bool) -> Tensor:
+        """`mm_token_type_ids` for plain text, and for inputs from a stock processor that returns none."""
+        if input_ids is not None:
+            return (input_ids == self.config.vlm_config.image_token_id).long() * has_visuals
+        if inputs_embeds is None or has_visuals:
+            raise ValueError("Give input_ids, or inputs_embeds with the processor's mm_token_type_ids.")
+        return inputs_embeds.new_zeros(inputs_embeds.shape[:2], dtype=torch.long)
 
     def positions(self, token_types: Tensor, attention_mask: Tensor | None, image_grid_thw: Tensor | None) -> Tensor:
         """`position_ids`, counted from 0. Qwen-VL's have a leading dimension of 3."""
@@ -167,7 +171,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         mm_token_type_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
@@ -194,7 +198,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         """Run the model on the processor's output.
 
         Args:
-            inputs_embeds: In place of the embeddings of `input_ids`, which still give the layout.
+            inputs_embeds: In place of the embeddings of `input_ids`. Visual and camera tokens are still filled in.
             visual_features: The result of `encode`, in place of `pixel_values`.
             labels: Aligned with `input_ids`; -100 where there is no text loss.
             pose_labels: Encodings `(videos, frames, 9)`, with the masks and `is_metric` of `pose_loss_parts`.
@@ -209,10 +213,9 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         if output_poses:
             self.require_pose_head()
         layout = {key: kwargs.pop(key, None) for key in PIXEL_INPUTS[1:]}
-        if is_text := pixel_values is None and visual_features is None:
-            types = torch.zeros_like(input_ids)
-        else:
-            types = self.token_types(input_ids) if mm_token_type_ids is None else mm_token_type_ids
+        is_text, types = pixel_values is None and visual_features is None, mm_token_type_ids
+        if is_text or types is None:
+            types = self.token_types(input_ids, inputs_embeds, has_visuals=not is_text)
         if position_ids is None:
             position_ids = self.positions(types, attention_mask, layout["image_grid_thw"])
             if cache is not None and cache.get_seq_length():

@@ -1,7 +1,7 @@
 """A prompt that has been run up to the end of its frames, so that any number of questions can follow it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +9,9 @@ from torch import Tensor
 from transformers import DynamicCache
 
 QUESTIONS_AT_ONCE = 32
+TOKENS_AT_ONCE = 1024  # of their prompts. The mask that keeps them apart grows with the square of this
+# Settings that `generate()` applies outside the choice of a token, so that they would have no effect here.
+_NOT_SAMPLING = ("num_return_sequences", "stop_strings", "max_time", "max_length", "return_dict_in_generate")
 
 
 class VideoPrefix:
@@ -27,16 +30,19 @@ class VideoPrefix:
         """Append tokens `(length,)` and their visual features. Returns the states at their camera tokens."""
         input_ids, token_types = input_ids[None].to(self.model.device), token_types[None].to(self.model.device)
         positions = self.model.positions(token_types, None, grids) + self.next_position
-        output = self.model(
-            input_ids,
-            mm_token_type_ids=token_types,
-            position_ids=positions,
-            visual_features=features,
-            cache=self.cache,
-            use_cache=True,
-            output_poses=False,
-            logits_to_keep=torch.zeros(0, dtype=torch.long),
-        )
+        with ExitStack() as on_failure:  # an interrupted pass would leave some layers ahead of the others
+            on_failure.callback(self._rewind, len(self))
+            output = self.model(
+                input_ids,
+                mm_token_type_ids=token_types,
+                position_ids=positions,
+                visual_features=features,
+                cache=self.cache,
+                use_cache=True,
+                output_poses=False,
+                logits_to_keep=torch.zeros(0, dtype=torch.long),
+            )
+            on_failure.pop_all()
         self.next_position = int(positions.max()) + 1
         return output.camera_states
 
@@ -47,15 +53,20 @@ class VideoPrefix:
         `sampling` takes `generate()`'s settings for choosing a token, such as `do_sample` and `temperature`.
         """
         config, unknown = self.model._prepare_generation_config(None, **{"do_sample": False} | sampling)
-        if unknown or config.num_beams > 1:
-            raise ValueError(f"{', '.join(unknown) or 'num_beams'} cannot be used here; call model.generate() instead.")
+        unusable = [
+            *unknown,
+            *(key for key in _NOT_SAMPLING if key in sampling),
+            *["num_beams"] * (config.num_beams > 1),
+        ]
+        if unusable:
+            raise ValueError(f"{', '.join(unusable)} cannot be used here; call model.generate() instead.")
         self.model._prepare_special_tokens(config, True, device=self.model.device)
         # FlashAttention takes no custom mask, so there the questions go one at a time.
         step = 1 if "flash" in self.model.config._attn_implementation else QUESTIONS_AT_ONCE
         answers = []
-        for start in range(0, len(endings), step):
+        for group in _groups(endings, step):
             with self._rewound():
-                answers += self._decode(endings[start : start + step], max_new_tokens, config)
+                answers += self._decode(group, max_new_tokens, config)
         return answers
 
     @torch.inference_mode()
@@ -73,8 +84,12 @@ class VideoPrefix:
         try:
             yield
         finally:
-            for layer in self.cache.layers:
-                layer.crop(length - layer.get_seq_length())
+            self._rewind(length)
+
+    def _rewind(self, length: int) -> None:
+        for layer in self.cache.layers:
+            if excess := layer.get_seq_length() - length:
+                layer.crop(-excess)
 
     def _decode(self, endings: Sequence[Tensor], max_new_tokens: int, config: Any) -> list[list[int]]:
         """All endings share one row, and a mask keeps them apart, so the prefix's cache is never copied for each."""
@@ -118,3 +133,14 @@ class VideoPrefix:
             tokens, active = chosen[going], active[going]
             owners, offsets, last = active, lengths[active] + step, torch.arange(len(going), device=device)
         return answers
+
+
+def _groups(endings: Sequence[Tensor], most: int) -> Iterator[list[Tensor]]:
+    group: list[Tensor] = []
+    for ending in endings:
+        if group and (len(group) == most or sum(map(len, group)) + len(ending) > TOKENS_AT_ONCE):
+            yield group
+            group = []
+        group.append(ending)
+    if group:
+        yield group

@@ -23,12 +23,22 @@ def _gather(module: Path) -> dict[str, str]:
 class RemoteCodeMixin:
     code_file: Path  # the module that defines the class
 
+    @classmethod
+    def code_files(cls) -> dict[str, str]:
+        """The source of each, by its name."""
+        return _gather(cls.code_file)
+
     def save_code(self, folder: str | Path) -> None:
+        sources = {Path(folder, name): source for name, source in self.code_files().items()}
+        if not Path(folder, self.code_file.name).exists():  # it was not saved here before, so no module is out of date
+            for file, source in sources.items():
+                if file.exists() and file.read_bytes().splitlines() != source.encode().splitlines():
+                    raise FileExistsError(f"Saving would replace {file}; choose a new folder.")
         Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, source in _gather(self.code_file).items():
-            Path(folder, name).write_text(source, encoding="utf-8")
+        for file, source in sources.items():
+            file.write_text(source, encoding="utf-8")
 
     def _get_files_timestamps(self, working_dir: Any) -> dict[str, float]:
         """`save_pretrained(push_to_hub=True)` leaves behind the files listed here, and the code is written first."""
-        code, earlier = _gather(self.code_file), super()._get_files_timestamps(working_dir)  # type: ignore[misc]
+        code, earlier = self.code_files(), super()._get_files_timestamps(working_dir)  # type: ignore[misc]
         return {name: time for name, time in earlier.items() if name not in code}

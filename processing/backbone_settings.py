@@ -12,7 +12,10 @@ from ..modeling_cambrian_p.checkpoints import load_config
 from .layouts import QwenVLLayout, SiglipQwenLayout
 
 QWEN_TOKENS_A_SIDE = 14
-RELEASED_FRAMES = {"Cambrian-P-7B-Mix-MA": 64, "Cambrian-P-7B-32f": 32, "Cambrian-P-7B-Mix-3R": 32}
+# These were trained without the script that records a frame count.
+FRAMES_ON_THE_HUB = {
+    f"nyu-visionx/Cambrian-P-7B-{name}": n for name, n in (("Mix-MA", 64), ("32f", 32), ("Mix-3R", 32))
+}
 
 
 def siglip_qwen_settings(config: Any, as_released: bool) -> dict[str, Any]:
@@ -60,8 +63,8 @@ def backbone_settings(name: Any, **hub: Any) -> dict[str, Any]:
 
 
 def _released_frames(name: Any, pooled_side: int, **hub: Any) -> int:
-    if Path(name).name in RELEASED_FRAMES:
-        return RELEASED_FRAMES[Path(name).name]
+    """What its files record. A folder's name means nothing."""
     file = cached_file(name, "eval_config.json", _raise_exceptions_for_missing_entries=False, **hub)
     recorded = json.loads(Path(file).read_bytes()) if file else {}
-    return recorded.get("num_frames", 128 if pooled_side <= 8 else 32)
+    published = None if Path(name).is_dir() else FRAMES_ON_THE_HUB.get(str(name))
+    return recorded.get("num_frames") or published or (128 if pooled_side <= 8 else 32)

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .files import text_lines, write_text
-from .frames import natural_key
+from .files import starts_with, text_lines, write_text
+from .frame_folders import natural_order
 from .matrices import from_quaternions, pinhole, to_quaternions
 
 NUMBERED = "image ids are frame indices plus 1"  # our own models say so, since a file's name need not
@@ -17,7 +17,11 @@ _MODELS = (
     *(("SIMPLE_PINHOLE", 3, True), ("PINHOLE", 4, False), ("SIMPLE_RADIAL", 4, True), ("RADIAL", 5, True)),
     *(("OPENCV", 8, False), ("OPENCV_FISHEYE", 8, False), ("FULL_OPENCV", 12, False), ("FOV", 5, False)),
     *(("SIMPLE_RADIAL_FISHEYE", 4, True), ("RADIAL_FISHEYE", 5, True), ("THIN_PRISM_FISHEYE", 12, False)),
+    *(("RAD_TAN_THIN_PRISM_FISHEYE", 16, False), ("SIMPLE_DIVISION", 4, True), ("DIVISION", 5, False)),
+    *(("SIMPLE_FISHEYE", 3, True), ("FISHEYE", 4, False), ("EUCM", 6, False), ("EQUIRECTANGULAR", 2, False)),
 )
+_TEXT_FILES = ("cameras.txt", "images.txt", "points3D.txt")
+_OUR_FIRST_LINE = b"# is_metric: "
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,30 @@ def is_colmap_model(folder: Path) -> bool:
     )
 
 
+def holds_only_our_model(folder: Path) -> bool:
+    """Whether writing a model here would destroy, hide or contradict nothing that another program wrote."""
+    others = ("cameras.bin", "images.bin", "points3D.bin", "rigs.txt", "frames.txt")
+    files = [folder / name for name in (*_TEXT_FILES, *others) if (folder / name).exists()]
+    return not folder.is_file() and all(starts_with(file, _OUR_FIRST_LINE) for file in files)
+
+
+def remove_our_model(folder: Path) -> None:
+    for name in _TEXT_FILES:
+        (folder / name).unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def is_pinhole(model: str) -> bool:
+    """Whether a camera model's focal length gives a pinhole's field of view. nerfstudio uses the same names."""
+    return "FISHEYE" not in model and model not in ("EUCM", "EQUIRECTANGULAR")
+
+
 def read_colmap(folder: Path) -> ColmapModel:
     """Images come in the natural order of their names."""
     try:
         cameras, images = (_read_binary if (folder / "images.bin").is_file() else _read_text)(folder)
-        images.sort(key=lambda image: natural_key(image[0]))
+        images = [images[position] for position in natural_order([name for name, *_ in images])]
         poses = np.array([pose for _, _, pose, _ in images])
         intrinsics = {camera: _intrinsics(model, values) for camera, (model, _, values) in cameras.items()}
         return ColmapModel(
@@ -71,9 +94,9 @@ def read_colmap(folder: Path) -> ColmapModel:
 
 def _intrinsics(model: str, values: list[float]) -> np.ndarray:
     single = {name: single for name, _, single in _MODELS}[model]
-    return (
-        np.full((3, 3), np.nan) if "FISHEYE" in model else pinhole(*(values[:1] + values[:3] if single else values[:4]))
-    )
+    if not is_pinhole(model):
+        return np.full((3, 3), np.nan)
+    return pinhole(*(values[:1] + values[:3] if single else values[:4]))
 
 
 def _read_text(folder: Path) -> tuple[dict[int, Any], list[Any]]:
@@ -120,8 +143,8 @@ def write_colmap(
     comment: str,
 ) -> None:
     """A text model without points. Equal cameras are shared, and an image's id is its frame's index plus 1."""
-    if (folder / "images.bin").exists():
-        raise FileExistsError(f"{folder} holds a binary COLMAP model, which would hide this one; name another folder.")
+    if not holds_only_our_model(folder):
+        raise FileExistsError(f"{folder} holds a COLMAP model that cambrian-p did not write; name another folder.")
     camera_ids: dict[str, int] = {}
     images = []
     poses = np.hstack([to_quaternions(camera_from_world)[:, [3, 0, 1, 2]], camera_from_world[:, :3, 3]])
@@ -129,5 +152,5 @@ def write_colmap(
         camera_id = camera_ids.setdefault(camera.as_text(), len(camera_ids) + 1)
         images += [" ".join(map(str, [index + 1, *pose, camera_id, name])), ""]
     camera_lines = [f"# {NUMBERED}", *(f"{number} {text}" for text, number in camera_ids.items())]
-    for name, lines in (("cameras", camera_lines), ("images", images), ("points3D", [])):
-        write_text(folder / f"{name}.txt", "\n".join([f"# {comment}", *lines]) + "\n")
+    for name, lines in zip(_TEXT_FILES, (camera_lines, images, []), strict=True):
+        write_text(folder / name, "\n".join([f"# {comment}", *lines]) + "\n")

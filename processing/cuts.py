@@ -56,9 +56,9 @@ def find_cuts(source: FrameSource, rule: str = "adaptive") -> list[int]:
     The rule `paper` is that of Appendix A.3: a content score over 45, or colour histograms over 0.65 apart.
     """
     if rule == "adaptive":
-        return [index for index, is_cut in with_cuts(source, range(len(source)), lambda index, _: index) if is_cut]
+        return [index for index, is_cut in with_cuts(source, source.span, lambda index, _: index) if is_cut]
     detector, cuts, previous = ContentDetector(threshold=45), set(), None
-    for index, small in enumerate(source.stream(range(len(source)), lambda _, frame: _small_bgr(source, frame))):
+    for index, small in source.stream(source.span, lambda index, frame: (index, _small_bgr(source, frame))):
         cuts |= {cut.frame_num for cut in detector.process_frame(_timecode(source, index), small)}
         histogram = cv2.calcHist([cv2.cvtColor(small, cv2.COLOR_BGR2HSV)], [0, 1], None, [50, 60], [0, 180, 0, 256])
         if previous is not None and cv2.compareHist(previous, histogram, cv2.HISTCMP_BHATTACHARYYA) > 0.65:

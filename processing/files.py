@@ -1,35 +1,47 @@
 """Reading text as people save it, and writing without ever leaving half a file."""
 
+import errno
+import json
 import os
 import re
-import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+MAKER = "Made by cambrian-p"  # in the metadata of the pictures and videos that we write
+# How safetensors, tokenizers and torch.save word a failed write. None of them raises an OSError.
+_WRITE_FAILURE = re.compile(r"[A-Z][a-z ]+(?= \(os error \d+\))|inline_container|PytorchStreamWriter")
+_DISK_LIMITS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def reporting_write_errors(path: Path) -> Iterator[None]:
+    """Turn a full disk, in whatever way a library reports it, into one line that names `path`."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _DISK_LIMITS:
+            cause = os.strerror(error.errno)
+        elif not isinstance(error, OSError | ValueError) and (found := _WRITE_FAILURE.search(str(error))):
+            cause = found[0] if " " in found[0] else "the disk may be full"
+        else:
+            raise
+        raise OSError(f"{path} cannot be written ({cause}); free some space, or choose another place.") from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A name to write a file or a folder under, which takes the place of `path` only if the block succeeds."""
+    """A name to write a file under, which takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    partial = path.with_name(f".{os.getpid()}-{threading.get_native_id()}.{path.name}")
     try:
-        yield partial
+        with reporting_write_errors(path):
+            yield partial
         partial.replace(path)
     finally:
-        if partial.is_dir():
-            shutil.rmtree(partial)
         partial.unlink(missing_ok=True)
-
-
-def check_unused(folder: Path) -> None:
-    """Before slow work, that `replacing` can put a folder here without destroying anything."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder} exists already; choose a new folder, or remove it.")
-    if folder.resolve() == Path.cwd() or folder.is_mount():
-        raise ValueError(f"{folder} is in use, so a finished folder cannot take its place; name a new one inside it.")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -51,36 +63,23 @@ def read_text(path: Path) -> str:
     return "".join(text_lines(path))
 
 
-def split_fields(line: str) -> list[str]:
-    """Fields between spaces, tabs, commas or semicolons. Beside another separator, a comma in a number is decimal."""
-    line = re.split(r"#(?!N/A|[A-Z/0]+[!?])", line)[0]  # a spreadsheet's #N/A or #REF! starts no comment
-    line = line.replace('"', " ").strip().strip(",;")
-    if re.search(r"\d,\d", line) and re.search(r"\d\s*[;\s]\s*[-+\d]", line):
-        line = line.replace(",", ".")
-    return line.replace(",", " ").replace(";", " ").split()
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}); correct it.") from error
 
 
-def read_table(path: Path) -> tuple[np.ndarray, list[str]]:
-    """The rows of numbers in a text file, and the lines above them: a title, a header or comments."""
-    rows: list[list[float]] = []
-    heading = []
-    for number, line in enumerate(text_lines(path), 1):
-        fields = split_fields(line)
-        try:
-            values = [float(field) for field in fields]
-        except ValueError as error:
-            # A line of mostly numbers is a damaged row, not a title.
-            if rows or sum(bool(re.fullmatch(r"[-+.\deE]+", field)) for field in fields) > max(2, len(fields) // 2):
-                raise ValueError(f"{path}, line {number}: {error}; correct or remove the line.") from error
-            values = []
-        if rows and values and len(values) != len(rows[0]):
-            raise ValueError(
-                f"{path}, line {number}: {len(values)} numbers where earlier lines have {len(rows[0])}; correct it."
-            )
-        if values:
-            rows.append(values)
-        elif not rows and line.strip():
-            heading.append(line.strip())
-    if not rows:
-        raise ValueError(f"{path} has no rows of numbers; check that it is the right file.")
-    return np.array(rows), heading
+def starts_with(path: Path, start: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
+
+
+def has_our_mark(path: Path) -> bool:
+    """Whether a picture or a video says `MAKER`. Formats keep their metadata at one end of the file or the other."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(2**16)
+        file.seek(max(path.stat().st_size - 2**20, 0))
+        return MAKER.encode() in head + file.read()

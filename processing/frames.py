@@ -1,18 +1,21 @@
 """Anything that frames can be read from, behind one interface."""
 
+import copy
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ImageSequence as Pages
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+from .frame_folders import list_frames, times_in_names
+from .images import IMAGE_SUFFIXES, deep_pixels, open_image, to_rgb, upright_size, white_level
+
 T = TypeVar("T")
 FrameLoader = Callable[[], np.ndarray]
 
@@ -23,6 +26,8 @@ class FrameSource:
     name: str
     timestamps: np.ndarray  # seconds
     has_clock = True  # if not, frames count as one second apart
+    may_have_cuts = False  # photographs differ from each other as much as shots do, so they are not searched
+    frames_hidden_before = 0  # that a file stores, but tells players to skip
 
     def __len__(self) -> int:
         return len(self.timestamps)
@@ -30,6 +35,34 @@ class FrameSource:
     @cached_property
     def size_hw(self) -> tuple[int, int]:
         return next(self.loaders([0]))().shape[:2]
+
+    @cached_property
+    def span(self) -> range:
+        """The frames to choose from: all, unless `between` has narrowed them. They keep their numbers and times."""
+        return range(len(self))
+
+    def between(self, first: int, last: int) -> "FrameSource":
+        narrowed = copy.copy(self)
+        narrowed.span = range(first, last + 1)
+        return narrowed
+
+    def at_rate(self, frame_rate: float) -> "FrameSource":
+        if not 0 < frame_rate < np.inf:
+            raise ValueError(f"The frame rate must be above 0; got {frame_rate}.")
+        if self.has_clock:
+            if np.isclose(self.duration * frame_rate, len(self), rtol=0.05):
+                return self
+            raise ValueError(f"{self.name} has other times of its own; leave out the frame rate.")
+        timed = copy.copy(self)
+        timed.timestamps, timed.has_clock, timed.may_have_cuts = np.arange(len(self)) / frame_rate, True, True
+        return timed
+
+    def require_clock(self, option: str) -> None:
+        if not self.has_clock:
+            raise ValueError(
+                f"{self.name} does not say how far apart its frames are, which {option} needs; give their rate with "
+                "--frame-rate, or frame_rate in Python."
+            )
 
     @property
     def duration(self) -> float:
@@ -91,14 +124,22 @@ class ImageSequence(FrameSource):
 
     @classmethod
     def from_folder(cls, folder: Path, use_exif: bool = True) -> "ImageSequence":
-        files = list_images(folder)
-        if files and all(re.fullmatch(r"\d+\.\d+", file.stem) for file in files):  # named by time, as in TUM RGB-D
-            files.sort(key=lambda file: float(file.stem))
-            return cls(files, str(folder), [float(file.stem) for file in files], use_exif)
-        return cls(files, str(folder), use_exif=use_exif)
+        files = list_frames(folder)
+        return cls(files, str(folder), times_in_names(files), use_exif)
 
     def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
-        return (partial(to_rgb, self.images[index], self.use_exif) for index in indices)
+        return (partial(to_rgb, self.images[index], self.use_exif, self._white) for index in indices)
+
+    @cached_property
+    def _white(self) -> float:
+        """Of image files with over 8 bits, from a few of them."""
+        levels = [0.0]
+        for file in self.files(np.unique(np.linspace(0, len(self) - 1, 5).astype(int))):
+            with open_image(file) as image:
+                if (pixels := deep_pixels(image)) is None:
+                    break
+            levels.append(white_level(pixels))
+        return max(levels)
 
     def files(self, indices: np.ndarray) -> list[Path]:
         images = [self.images[index] for index in indices]
@@ -110,9 +151,8 @@ class ImageSequence(FrameSource):
     def _size_hw(self, image: Any) -> tuple[int, ...]:
         if not isinstance(image, str | os.PathLike):
             return to_rgb(image, self.use_exif).shape[:2]
-        with Image.open(image) as opened:  # the header is enough
-            is_on_its_side = self.use_exif and opened.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            return opened.size if is_on_its_side else opened.size[::-1]
+        with open_image(image) as opened:
+            return upright_size(opened, self.use_exif)
 
 
 class Selection(FrameSource):
@@ -132,7 +172,30 @@ class Selection(FrameSource):
         return self.source.sizes_hw(self.indices[indices])
 
 
+class Animation(FrameSource):
+    """An animated WebP, PNG or AVIF, or a TIFF of several pages, which has no times."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name, seconds = path.absolute(), str(path), []
+        with open_image(path) as image:
+            # An animated PNG may start with a picture for viewers that cannot play it.
+            self._first = int(bool(image.info.get("default_image")))
+            for page in islice(Pages.Iterator(image), self._first, None):
+                page.load()  # WebP tells a frame's duration only then
+                seconds.append(page.info.get("duration", 0) / 1000)
+        self.has_clock = self.may_have_cuts = all(seconds)
+        self.timestamps = np.cumsum([0, *seconds[:-1]]) if self.has_clock else np.arange(len(seconds), dtype=float)
+
+    def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
+        with open_image(self.path) as image:
+            for index in indices:
+                image.seek(self._first + index)
+                yield partial(to_rgb, image.copy())
+
+
 class DecordFrames(FrameSource):
+    may_have_cuts = True
+
     def __init__(self, reader: Any) -> None:
         self.reader, self.name = reader, "The decord.VideoReader"
         starts = np.asarray(reader.get_frame_timestamp(range(len(reader))), dtype=np.float64)[:, 0]
@@ -143,42 +206,3 @@ class DecordFrames(FrameSource):
             batch = self.reader.get_batch(list(indices[start : start + 8]))
             # Its type depends on decord's global bridge.
             yield from (partial(to_rgb, frame) for frame in (batch.asnumpy() if hasattr(batch, "asnumpy") else batch))
-
-
-def natural_key(name: str | Path) -> list[int | str]:
-    """Sorts frame2 before frame10."""
-    return [int(part) if i % 2 else part.lower() for i, part in enumerate(re.split(r"(\d+)", str(name)))]
-
-
-def list_images(folder: Path) -> list[Path]:
-    names = (name for name in os.listdir(folder) if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != ".")
-    return [folder / name for name in sorted(names, key=natural_key)]
-
-
-def to_rgb(image: Any, use_exif: bool = True) -> np.ndarray:
-    """A path, a Pillow image, or an array with channels first or last, as `(height, width, 3)` uint8."""
-    if isinstance(image, str | os.PathLike):
-        try:
-            with Image.open(image) as opened:
-                return to_rgb(opened, use_exif)
-        except OSError as error:
-            raise ValueError(f"{image} is not a readable image ({error.strerror or error}); replace it.") from error
-    if isinstance(image, Image.Image):
-        if use_exif and image.getexif():
-            image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-    array = np.asarray(image.cpu() if hasattr(image, "cpu") else image)
-    if array.ndim == 3 and array.shape[0] == 3 and array.shape[2] not in (1, 3, 4):
-        array = array.transpose(1, 2, 0)
-    if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
-        array = (array * 255).round().astype(np.uint8)
-    if array.dtype != np.uint8 or array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise ValueError(
-            f"Got a frame of shape {array.shape} and type {array.dtype}; give (height, width, 3) as uint8, or as "
-            "floats from 0 to 1."
-        )
-    array = np.atleast_3d(array)
-    return array.repeat(3, axis=2) if array.shape[2] == 1 else array[..., :3]

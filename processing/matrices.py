@@ -14,18 +14,11 @@ def pinhole(fx: Any, fy: Any, cx: Any, cy: Any) -> np.ndarray:
     return np.stack(entries, -1).astype(np.float64).reshape(*entries[0].shape, 3, 3)
 
 
-def as_pinhole(values: np.ndarray) -> np.ndarray:
-    """One intrinsic matrix, from the four or nine numbers that a user gave."""
-    if values.size in (4, 9):
-        matrix = pinhole(*values.ravel()) if values.size == 4 else values.reshape(3, 3)
-        if np.isfinite(matrix).all() and (matrix.diagonal() > 0).all():
-            return matrix
-    raise ValueError(f"Bad intrinsics {values.tolist()}; give [fx, fy, cx, cy] or a 3x3 matrix, in pixels.")
-
-
 def homogeneous(matrices: Any) -> np.ndarray:
     """`(frames, 3 or 4, 4)`, or the same flattened, to `(frames, 4, 4)`."""
-    top = np.asarray(matrices, np.float64).reshape(len(matrices), -1, 4)[:, :3]
+    top = np.asarray(matrices, np.float64).reshape(len(matrices), -1, 4)
+    if top.shape[1] == 4:  # a wrong last row stays, since it is all that shows a transposed pose
+        return top
     return np.concatenate([top, np.broadcast_to([0.0, 0.0, 0.0, 1.0], (len(top), 1, 4))], 1)
 
 
@@ -47,6 +40,23 @@ def to_quaternions(poses: np.ndarray) -> np.ndarray:
 
 def is_finite(matrices: np.ndarray) -> np.ndarray:
     return np.isfinite(matrices).all((-2, -1))
+
+
+def is_rigid(poses: np.ndarray) -> np.ndarray:
+    """For `(frames, 4, 4)`, allowing for rounding. A lost frame, which is not finite or all zeros, passes."""
+    is_lost = ~is_finite(poses) | ~poses[:, :3, :3].any((1, 2))
+    poses = np.where(is_lost[:, None, None], np.eye(4), poses)
+    rotation = poses[:, :3, :3]
+    skew = np.abs(rotation @ rotation.transpose(0, 2, 1) - np.eye(3)).max((1, 2))
+    return (skew <= 0.02) & (np.linalg.det(rotation) > 0) & (np.abs(poses[:, 3] - [0, 0, 0, 1]).max(1) < 1e-3)
+
+
+def check_rigid(poses: np.ndarray, owner: str) -> None:
+    if len(wrong := np.flatnonzero(~is_rigid(poses))):
+        raise ValueError(
+            f"{owner}: pose {wrong[0] + 1} is transposed, scaled, mirrored or not a pose; write rigid transforms, row "
+            "by row."
+        )
 
 
 def inverse(poses: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .files import replacing
+from .files import MAKER, replacing
 
 _AXES = ("x (right)", "y (down)", "z (forward)")
 
@@ -36,9 +36,18 @@ def plot_path(trajectory: Any, path: Path | None, reference: Any, title: str, fr
     )
     figure.suptitle(heading, parse_math=False)
     if path is not None:
-        with replacing(path) as partial:
-            figure.savefig(partial, format=path.suffix[1:].lower() or "png")
+        save_figure(figure, path)
     return figure
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    """With a mark in its metadata, by which a later run knows that it may replace the file."""
+    format = path.suffix[1:].lower() or "png"
+    marks = {"pil_kwargs": {"comment": MAKER}} if format in ("jpg", "jpeg") else {}
+    if format in ("png", "svg", "pdf"):
+        marks = {"metadata": {"Creator": MAKER}}
+    with replacing(path) as partial:
+        figure.savefig(partial, format=format, **marks)
 
 
 def widest_axes(trajectory: Any) -> list[list[int]]:

@@ -19,17 +19,20 @@ from ..modeling_cambrian_p.tokens import IGNORED_LABEL, TokenType
 from .backbone_settings import backbone_settings
 from .clips import Clip, ClipMetadata
 from .fitting import check_fit
-from .frames import IMAGE_SUFFIXES, to_rgb
+from .frames import FrameSource
+from .images import IMAGE_SUFFIXES, to_rgb
 from .known_questions import canonical_question
 from .layouts import LAYOUTS, Layout
 from .matrices import pinhole
+from .options import clip_options_of, split_options
 from .prompts import Piece, PieceTokenizer, Prompt, Text, content_items, insert_media, render
-from .sampling import jitter_indices, uniform_indices
+from .sampling import chosen_indices, jitter_indices, spread_frames
+from .spelling import check_names, nearest_name
 from .trajectory import Trajectory
 from .video import open_video
 
 Conversation = Sequence[dict[str, Any]]
-CLIP_OPTIONS = ("num_frames", "indices", "fit", "camera_tokens", "jitter", "seed", "repeat_frames")
+SETTINGS = ("frame_size", "max_length", "num_frames", "fit", "pose_fit", "camera_tokens")  # that loading can change
 
 
 class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
@@ -77,8 +80,11 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
             processor = super().from_pretrained(name, **hub, trust_remote_code=bool(kwargs.get("trust_remote_code")))
         else:
             processor = cls(**backbone_settings(name, **hub))
-        for key in kwargs.keys() & {"frame_size", "max_length", "num_frames", "fit", "pose_fit", "camera_tokens"}:
-            setattr(processor, key, kwargs[key])
+        for key, value in kwargs.items():
+            if key in SETTINGS:
+                setattr(processor, key, value)
+            elif nearest_name(key, SETTINGS, cutoff=0.75):  # the Auto classes pass keys of their own
+                check_names([key], SETTINGS)
         return processor
 
     @classmethod
@@ -112,23 +118,47 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         jitter: float = 0.0,
         seed: Any = None,
         repeat_frames: bool = False,
+        fps: float | None = None,
+        max_frames: int | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        frame_rate: float | None = None,
     ) -> Clip:
         """Choose a video's frames, without decoding them.
 
         Args:
             jitter: The paper's alpha, drawn with `seed`.
             repeat_frames: Fill `num_frames` by repeating a short clip's frames, as the authors' benchmarks do.
+            fps: Take this many frames a second, in place of `num_frames`.
+            max_frames: Where there would be more, take this many, evenly spread.
+            start, end, frame_rate: As for `open_video`.
         """
         if isinstance(video, Clip):
             return video
-        source = open_video(video)
+        source = open_video(video, start, end, frame_rate)
         if indices is None:
-            indices = uniform_indices(len(source), self.num_frames if num_frames is None else num_frames, repeat_frames)
-        indices = source.checked(indices)
+            indices = self._sample(source, num_frames, fps, max_frames, repeat_frames)
+        elif any(value is not None for value in (num_frames, fps, max_frames, start, end)):
+            raise ValueError("indices name the frames; leave out num_frames, fps, max_frames, start and end.")
+        indices, first = source.checked(indices), source.span.start
         if jitter:
-            indices = jitter_indices(indices, len(source), jitter, np.random.default_rng(seed))
+            indices = first + jitter_indices(indices - first, len(source.span), jitter, np.random.default_rng(seed))
         cameras = self.camera_tokens if camera_tokens is None else camera_tokens
         return Clip(source, indices, check_fit(fit or self.fit), cameras)
+
+    def _sample(
+        self, source: FrameSource, num_frames: int | None, fps: float | None, max_frames: int | None, repeat: bool
+    ) -> np.ndarray:
+        if fps is not None:
+            indices = chosen_indices(source, num_frames, fps)
+            if indices is not None and len(indices) <= (max_frames or len(indices)):
+                return indices
+            num_frames = max_frames
+        count = self.num_frames if num_frames is None else num_frames
+        count = count if max_frames is None else min(count, max_frames)
+        if repeat and count > self.max_length:
+            raise ValueError(f"{count} frames cannot fit the model's context of {self.max_length} tokens; take fewer.")
+        return spread_frames(source, count, repeat)
 
     def prompt(
         self,
@@ -163,34 +193,39 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
     def _with_media(self, pieces: list[Piece], items: list[dict[str, Any]], options: dict[str, Any]) -> Prompt:
         layout = self.layout
         media: list[Any] = []
-        expansions = []
+        expansions, left_out = [], 0
         for item in items:
             content = next((item[key] for key in (item["type"], "path", "url") if item.get(key) is not None), None)
             if content is None:
                 raise ValueError(f"A {item['type']} item needs a 'path' or a '{item['type']}'; got {list(item)}.")
+            own_options = clip_options_of(item, options)
             if item["type"] == "image":
                 media.append(layout.still(Image.fromarray(to_rgb(content)), is_alone=len(items) == 1))
                 expansions.append(media[-1].pieces)
             else:
-                clip = self.clip(content, **options | {key: item[key] for key in CLIP_OPTIONS if key in item})
+                clip = self.clip(content, **own_options)
                 grid = layout.grid(clip.source.size_hw, clip.fit)
                 media.append(clip)
-                expansions.append(layout.video(clip.times, clip.source.duration, grid, clip.camera_tokens))
+                # These alone overflow the context. Laying out more would only cost memory before the refusal.
+                times = clip.times[: self.max_length // (grid[0] * grid[1]) + 1]
+                expansions.append(layout.video(times, clip.source.duration, grid, clip.camera_tokens))
+                left_out += len(clip.times) - len(times)
         prompt = self._piece_tokenizer(insert_media(pieces, layout.markers, expansions), media)
-        self.check_length(prompt)
+        self.check_length(prompt, frames_left_out=left_out)
         return prompt
 
-    def check_length(self, prompt: Prompt, new_tokens: int = 0) -> None:
+    def check_length(self, prompt: Prompt, new_tokens: int = 0, frames_left_out: int = 0) -> None:
         """Refuse what the context cannot hold, saying how many frames would fit."""
         if (excess := len(prompt) + new_tokens - self.max_length) <= 0:
             return
-        problem = f"{len(prompt) + new_tokens} tokens, and the model's context holds {self.max_length}"
+        needed = f"over {len(prompt)}" if frames_left_out else len(prompt) + new_tokens
+        problem = f"{needed} tokens, and the model's context holds {self.max_length}"
         clips = [item for item in prompt.media if isinstance(item, Clip)]
         if frames := sum(len(clip.indices) for clip in clips):
             # The first `kept` frames take the tokens up to the start of the next one.
             starts = np.flatnonzero(np.diff(prompt.token_types == TokenType.VISUAL, prepend=False))[::2]
             span = prompt.media_end - starts[0]
-            kept = min(int(frames * (span - excess) / span), frames - 1)
+            kept = min(int((frames - frames_left_out) * (span - excess) / span), frames - 1)
             if kept > 0:
                 raise ValueError(f"{clips[0].source.name}: {frames} frames need {problem}; at most {kept} frames fit.")
         raise ValueError(f"The prompt needs {problem}; shorten it.")
@@ -247,7 +282,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         **kwargs: Any,
     ) -> Any:
         """As on any processor, for one conversation or a batch. It also takes `clip`'s options."""
-        options, padding_side = _split_options(kwargs | (processor_kwargs or {}))
+        options, padding_side = split_options(kwargs | (processor_kwargs or {}))
         if not tokenize:
             more = {"continue_final_message": continue_final_message}
             return self._render(chat_template, add_generation_prompt, conversation, **more)
@@ -265,7 +300,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         A text that the chat template wrote is used as it is; any other is a question about its media. Videos without
         a text give inputs for poses alone.
         """
-        options, padding_side = _split_options(kwargs)
+        options, padding_side = split_options(kwargs)
         texts = [text] if isinstance(text, str) else text
         if videos is not None and not _is_list_of_videos(videos):
             videos = [videos]
@@ -318,15 +353,6 @@ def to_trajectory(encodings: Tensor, metadata: ClipMetadata, is_metric: bool) ->
         metadata.timestamps,
         is_metric,
     )
-
-
-def _split_options(kwargs: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    known = (*CLIP_OPTIONS, "padding", "padding_side", "return_tensors")
-    if unknown := kwargs.keys() - known:
-        raise ValueError(f"Unknown option {', '.join(sorted(unknown))}; the options are {', '.join(known)}.")
-    if kwargs.get("return_tensors") not in (None, "pt"):
-        raise ValueError("Only return_tensors='pt' is supported.")
-    return {key: kwargs[key] for key in CLIP_OPTIONS if key in kwargs}, kwargs.get("padding_side", "left")
 
 
 def _is_list_of_videos(videos: Any) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .frames import FrameSource
+
 
 def uniform_indices(length: int, num_frames: int, repeat: bool = False) -> np.ndarray:
     """Equation 5. A short clip gives each frame once.
@@ -18,17 +20,36 @@ def uniform_indices(length: int, num_frames: int, repeat: bool = False) -> np.nd
     return np.arange(count) * (length - 1) // max(count - 1, 1)
 
 
+def spread_frames(source: FrameSource, num_frames: int, repeat: bool = False) -> np.ndarray:
+    """`uniform_indices` over the source's span."""
+    return source.span.start + uniform_indices(len(source.span), num_frames, repeat)
+
+
 def chosen_indices(
-    timestamps: np.ndarray, num_frames: int | None, fps: float | None, all_frames: bool
+    source: FrameSource, num_frames: int | None, fps: float | None, all_frames: bool = False
 ) -> np.ndarray | None:
     """The frames that a user asked for in one of these three ways; None if in none."""
     if (num_frames is not None) + (fps is not None) + all_frames > 1:
         raise ValueError("Give only one of num_frames, fps and all_frames.")
     if fps is not None:
-        return indices_at_rate(timestamps, fps)
+        source.require_clock("fps")
+        return source.span.start + indices_at_rate(source.timestamps[source.span], fps)
     if num_frames is not None:
-        return uniform_indices(len(timestamps), num_frames)
-    return np.arange(len(timestamps)) if all_frames else None
+        return spread_frames(source, num_frames)
+    return np.array(source.span) if all_frames else None
+
+
+def frames_between(source: FrameSource, start: float | None, end: float | None) -> tuple[int, int]:
+    """The frames that show at these two times, in seconds from the first frame."""
+    start, end = start or 0, np.inf if end is None else end
+    if not 0 <= start <= min(end, source.duration):
+        raise ValueError(
+            f"{source.name} has no frames between a start of {start:g} s and an end of {end:g} s, as it lasts "
+            f"{source.duration:.2f} s; correct them."
+        )
+    times = source.timestamps - source.timestamps[0]
+    first, last = np.searchsorted(times, np.add([start, end], 1e-6), side="right") - 1
+    return int(first), int(last)
 
 
 def jitter_indices(indices: np.ndarray, length: int, ratio: float, rng: np.random.Generator) -> np.ndarray:

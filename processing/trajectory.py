@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .frame_folders import numbers_in_names
 from .frames import FrameSource
+from .matrices import check_rigid
 from .plotting import plot_path
 from .trajectory_files import read_trajectory, write_trajectory
 
@@ -109,16 +111,8 @@ class Trajectory:
 
     @classmethod
     def load(cls, path: str | Path) -> "Trajectory":
-        """Read anything that `save` writes but `glb`, and EuRoC or flattened 4x4 text."""
-        return cls.from_fields(read_trajectory(Path(path)), path)
-
-    @classmethod
-    def from_fields(cls, values: dict[str, Any], path: str | Path) -> "Trajectory":
-        try:
-            stored = {field.name for field in fields(cls)} - {"frame_folder"}
-            return cls(**{name: value for name, value in values.items() if name in stored})
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{path} is not a valid trajectory: {error}") from error
+        """Read anything that `save` writes but `glb`, and other programs' tables of poses (see docs/formats.md)."""
+        return StoredTrajectory.read(Path(path)).trajectory
 
     def plot(
         self,
@@ -133,6 +127,38 @@ class Trajectory:
         A `reference` and an `unrefined` path must be in the same world.
         """
         return plot_path(self, None if path is None else Path(path), reference, title, frames, unrefined)
+
+
+@dataclass(frozen=True)
+class StoredTrajectory:
+    """A file's trajectory, and which facts about its frames the file itself gives. The others are mere defaults.
+
+    Args:
+        frame_numbers: From a column or from the images' names. They may count from 0 or from 1.
+    """
+
+    path: Path
+    trajectory: Trajectory
+    has_times: bool
+    has_indices: bool
+    frame_numbers: np.ndarray | None
+
+    @classmethod
+    def read(cls, path: Path) -> "StoredTrajectory":
+        values = read_trajectory(path)
+        has_times, has_indices = (values.get(key) is not None for key in ("timestamps", "frame_indices"))
+        numbers = values.get("frame_numbers")
+        if numbers is None and values.get("frame_names") is not None:
+            numbers = numbers_in_names(values["frame_names"])
+        if numbers is not None and not has_indices and numbers.min() <= 1:
+            values["frame_indices"] = numbers - numbers.min()  # until `match_frames` has seen the video
+        try:
+            stored = {field.name for field in fields(Trajectory)} - {"frame_folder"}
+            trajectory = Trajectory(**{name: value for name, value in values.items() if name in stored})
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{path} is not a valid trajectory: {error}") from error
+        check_rigid(trajectory.world_from_camera, str(path))
+        return cls(path, trajectory, has_times, has_indices, numbers)
 
 
 def _arrays_of(trajectory: Trajectory) -> set[str]:

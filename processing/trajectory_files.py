@@ -1,20 +1,23 @@
 """The file formats of a trajectory. Readers return its fields as a dictionary."""
 
 import json
+import logging
 import os
 import re
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
-from .colmap import NUMBERED, Camera, is_colmap_model, read_colmap, write_colmap
-from .files import read_table, read_text, replacing, split_fields, write_text
-from .frames import natural_key
+from .calibration import DISTORTION
+from .colmap import NUMBERED, Camera, holds_only_our_model, is_colmap_model, is_pinhole, read_colmap, write_colmap
+from .files import read_json, read_text, replacing, starts_with, write_text
+from .frame_folders import natural_order
 from .gltf import write_glb
-from .matrices import OPENCV_FROM_OPENGL, from_quaternions, homogeneous, inverse, is_finite, pinhole, to_quaternions
+from .matrices import OPENCV_FROM_OPENGL, homogeneous, inverse, is_finite, pinhole, to_quaternions
+from .trajectory_text import TUM_COLUMNS, TUM_TITLE, read_text_trajectory
 
 FORMAT_VERSION = 1
 _BY_SUFFIX = {
@@ -27,8 +30,7 @@ _BY_SUFFIX = {
     ".glb": "glb",
 }
 MARKS_CUTS = ("tum", "json", "npz")
-DISTORTION_KEYS = ("k1", "k2", "p1", "p2", "k3")
-TUM_COLUMNS = ("timestamp", "tx", "ty", "tz", "qx", "qy", "qz", "qw")
+logger = logging.getLogger(__name__)
 
 
 def format_of(path: Path) -> str:
@@ -45,6 +47,22 @@ def format_of(path: Path) -> str:
             "folder."
         )
     return _BY_SUFFIX[path.suffix.lower()]
+
+
+def was_written_here(path: Path) -> bool:
+    """Whether `write_trajectory` wrote this, going by how it starts. KITTI's format has no room to tell."""
+    if path.is_dir():
+        return holds_only_our_model(path)
+    if starts_with(path, TUM_TITLE.encode()) or starts_with(path, b'{"format_version": 1, "world_from_camera"'):
+        return True
+    with path.open("rb") as file:
+        head = file.read(1024)
+    marks = (
+        rb'\{\s+"camera_model": "OPENCV",[^[]*"is_metric": \w+,\s+"frames"',
+        rb"PK.{28}format_version\.npy.*world_from_camera\.npy",
+        rb'glTF.*"generator": "cambrian-p"',
+    )
+    return any(re.match(mark, head, re.DOTALL) for mark in marks)
 
 
 def write_trajectory(trajectory: Any, path: Path, format: str | None) -> None:
@@ -83,7 +101,7 @@ def _scale_comment(is_metric: bool) -> str:
 
 
 def to_tum(trajectory: Any) -> str:
-    header = f"# world_from_camera, OpenCV axes, {_scale_comment(trajectory.is_metric)}\n# {' '.join(TUM_COLUMNS)}\n"
+    header = f"{TUM_TITLE}, {_scale_comment(trajectory.is_metric)}\n# {' '.join(TUM_COLUMNS)}\n"
     table = np.column_stack([trajectory.timestamps, trajectory.positions, to_quaternions(trajectory.world_from_camera)])
     return header + "# cut\n".join(map(_lines, np.split(table, 1 + np.flatnonzero(np.diff(trajectory.segments)))))
 
@@ -128,6 +146,10 @@ def _cameras(trajectory: Any, path: Path) -> tuple[np.ndarray, np.ndarray]:
         others = intrinsics[is_alike & is_known]
         guess = np.median(others, 0) if len(others) else pinhole(focal, focal, width / 2, height / 2)
         intrinsics[is_alike & ~is_known] = guess
+    if not is_known.all():
+        logger.warning(
+            "%s needs a focal length, and %d poses have none, so theirs is a guess.", path, (~is_known).sum()
+        )
     return intrinsics, sizes_hw
 
 
@@ -137,7 +159,7 @@ def to_transforms(trajectory: Any, path: Path) -> dict[str, Any]:
     for matrix, (height, width), distortion in zip(*_cameras(trajectory, path), trajectory.distortion, strict=True):
         camera = {"w": int(width), "h": int(height), "fl_x": matrix[0, 0], "fl_y": matrix[1, 1]}
         cameras.append(
-            camera | {"cx": matrix[0, 2], "cy": matrix[1, 2]} | dict(zip(DISTORTION_KEYS, distortion, strict=True))
+            camera | {"cx": matrix[0, 2], "cy": matrix[1, 2]} | dict(zip(DISTORTION, distortion, strict=True))
         )
     shared = {key: value for key, value in cameras[0].items() if all(camera[key] == value for camera in cameras)}
     folder = "images"
@@ -165,20 +187,15 @@ def _to_glb(trajectory: Any, path: Path) -> None:
     write_glb(path, posed.world_from_camera, posed.timestamps, float(focal_y), size_hw)
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}); correct it.") from error
-
-
 def read_trajectory(path: Path) -> dict[str, Any]:
     if path.is_dir():
         return _from_colmap(path)
+    if path.stem in ("images", "cameras") and is_colmap_model(path.parent):
+        return _from_colmap(path.parent)
     if path.suffix.lower() == ".glb":
         raise ValueError(f"{path} is for viewers, and is not read back; save the path as .json or .tum too.")
     if path.suffix.lower() not in (".json", ".npz"):
-        return _from_text(path)
+        return read_text_trajectory(path)
     values: Any = read_json(path) if path.suffix.lower() == ".json" else read_arrays(path)
     if isinstance(values, dict) and values.get("format_version", 1) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"{path} has trajectory format version {values['format_version']}; upgrade cambrian-p.")
@@ -201,9 +218,17 @@ def read_arrays(path: Path, keys: tuple[str, ...] | None = None) -> dict[str, np
         raise ValueError(f"{path} is damaged or holds pickled objects; save it again as plain arrays.") from error
 
 
-def _frame_numbers(names: list[str]) -> list[int] | None:
+def _named_frames(names: list[str], is_ours: bool) -> dict[str, Any]:
+    """We call a video's frames `frame_000012`, by their index. Other programs' numbers may start anywhere."""
     found = [re.fullmatch(r"frame_(\d{6,})", Path(name).stem) for name in names]
-    return [int(match[1]) for match in found if match] if all(found) else None
+    if is_ours and all(found):
+        return {"frame_indices": [int(match[1]) for match in found if match]}
+    return {"frame_names": names}
+
+
+def _without_shared_folder(names: list[str]) -> list[str]:
+    paths = [PureWindowsPath(name) for name in names]  # it splits at either kind of slash
+    return [path.name for path in paths] if len({path.parent for path in paths}) == 1 else names
 
 
 def _from_colmap(folder: Path) -> dict[str, Any]:
@@ -211,9 +236,11 @@ def _from_colmap(folder: Path) -> dict[str, Any]:
         raise ValueError(f"{folder} is a folder without a COLMAP model; name a trajectory file.")
     model, cameras = read_colmap(folder), folder / "cameras.txt"
     comments = read_text(cameras) if cameras.is_file() else ""
-    return vars(model) | {
+    values = vars(model) | _named_frames(model.names, is_ours="is_metric: " in comments)
+    if NUMBERED in comments:
+        values["frame_indices"] = model.ids - 1
+    return values | {
         "world_from_camera": inverse(model.camera_from_world),
-        "frame_indices": model.ids - 1 if NUMBERED in comments else _frame_numbers(model.names),
         "is_metric": _scale_comment(True) in comments,
     }
 
@@ -225,19 +252,19 @@ def from_transforms(stored: dict[str, Any], path: Path) -> dict[str, Any]:
         frames = [shared | frame for frame in stored["frames"]]
         poses = homogeneous([frame["transform_matrix"] for frame in frames])
         if stored.get("camera_convention", "opengl") != "opencv":
-            order = sorted(range(len(frames)), key=lambda position: natural_key(frames[position]["file_path"]))
+            order = natural_order([frame["file_path"] for frame in frames])
             frames, poses = [frames[position] for position in order], poses[order] @ OPENCV_FROM_OPENGL
         first = frames[0]
-        frame_indices = _frame_numbers([frame["file_path"] for frame in frames])
+        is_ours = "is_metric" in stored and "timestamp" in first
+        named = _named_frames(_without_shared_folder([frame["file_path"] for frame in frames]), is_ours)
         if "frame_index" in first:
-            frame_indices = [frame["frame_index"] for frame in frames]
-        return {
+            named["frame_indices"] = [frame["frame_index"] for frame in frames]
+        return named | {
             "frames": frames,
             "world_from_camera": poses,
             "intrinsics": np.array([frame_intrinsics(frame) for frame in frames]),
             "size_hw": (first["h"], first["w"]) if "w" in first else None,
-            "distortion": [[frame.get(key, 0) for key in DISTORTION_KEYS] for frame in frames],
-            "frame_indices": frame_indices,
+            "distortion": [[frame.get(key, 0) for key in DISTORTION] for frame in frames],
             "timestamps": [frame["timestamp"] for frame in frames] if "timestamp" in first else None,
             "is_metric": stored.get("is_metric", stored.get("scale_type") == "metric"),
         }
@@ -246,41 +273,9 @@ def from_transforms(stored: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def frame_intrinsics(frame: dict[str, Any]) -> np.ndarray:
-    if "FISHEYE" in frame.get("camera_model", "") or frame.get("camera_model") == "EQUIRECTANGULAR":
+    if not is_pinhole(frame.get("camera_model", "")):
         return np.full((3, 3), np.nan)
     width, height = frame.get("w", np.nan), frame.get("h", np.nan)
     fx = frame.get("fl_x", width / 2 / np.tan(frame.get("camera_angle_x", np.nan) / 2))
     fy = frame.get("fl_y", height / 2 / np.tan(frame["camera_angle_y"] / 2) if "camera_angle_y" in frame else fx)
     return pinhole(fx, fy, frame.get("cx", width / 2), frame.get("cy", height / 2))
-
-
-def _from_text(path: Path) -> dict[str, Any]:
-    table, heading = read_table(path)
-    values: dict[str, Any] = {"is_metric": any(_scale_comment(True) in line for line in heading)}
-    names = [name.lower() for name in split_fields(heading[-1].lstrip("#"))] if heading else []
-    names = [{"x": "tx", "y": "ty", "z": "tz", "t": "timestamp", "time": "timestamp"}.get(n, n) for n in names]
-    if len(names) == table.shape[1] and set(TUM_COLUMNS) <= set(names):
-        table = table[:, [names.index(name) for name in TUM_COLUMNS]]
-    elif table.shape[1] == 17 or "[ns]" in names or (table.shape[1] == 8 and table[0, 0] > 1e17):  # EuRoC
-        table = np.column_stack([table[:, 0] / 1e9, table[:, [1, 2, 3, 5, 6, 7, 4]]])
-
-    if table.shape[1] == 8:
-        if len(wrong := np.flatnonzero(~np.isfinite(table[:, 0]))):
-            raise ValueError(f"{path}: pose {wrong[0] + 1} has no time; correct or remove its line.")
-        lengths = np.linalg.norm(table[:, 4:], axis=1)
-        if len(wrong := np.flatnonzero((np.abs(lengths - 1) > 0.1) & (lengths > 0) & np.isfinite(lengths))):
-            raise ValueError(f"{path}: pose {wrong[0] + 1} has no unit quaternion; write {' '.join(TUM_COLUMNS)}.")
-        values |= {"timestamps": table[:, 0], "world_from_camera": from_quaternions(table[:, 4:], table[:, 1:4])}
-        if any(line.startswith("# world_from_camera") for line in heading):
-            is_cut = np.array(
-                [line == "# cut" for line in read_text(path).splitlines() if line[:1] not in "#" or line == "# cut"]
-            )
-            segments = is_cut.cumsum()[~is_cut]
-            values["segments"] = segments if len(segments) == len(table) else None
-    elif table.shape[1] in (12, 16):
-        values["world_from_camera"] = homogeneous(table)
-    else:
-        raise ValueError(
-            f"{path} has {table.shape[1]} numbers a line; write 8 ({' '.join(TUM_COLUMNS)}), or the 12 or 16 of a pose."
-        )
-    return values

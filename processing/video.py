@@ -8,9 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .frames import IMAGE_SUFFIXES, DecordFrames, FrameSource, ImageSequence
-from .sampling import uniform_indices
+from .frames import Animation, DecordFrames, FrameSource, ImageSequence
+from .images import IMAGE_SUFFIXES, is_animation, open_image
+from .sampling import frames_between, spread_frames
 from .video_file import open_video_file
+
+VIDEO_SUFFIXES = (
+    *(".mp4", ".mov", ".mkv", ".webm", ".avi", ".m4v", ".ts", ".mts", ".m2ts", ".gif", ".mpg", ".mpeg", ".vob"),
+    *(".wmv", ".flv", ".3gp", ".ogv"),
+)
 
 
 @dataclass(frozen=True)
@@ -20,8 +26,25 @@ class Video:
     timestamps: np.ndarray  # seconds
 
 
-def open_video(video: Any) -> FrameSource:
-    """A file, a folder of frames, an array `(frames, height, width, 3)`, a list of images or a decord reader."""
+def open_video(
+    video: Any, start: float | None = None, end: float | None = None, frame_rate: float | None = None
+) -> FrameSource:
+    """A file, a folder of frames, an array `(frames, height, width, 3)`, a list of images or a decord reader.
+
+    Args:
+        start, end: Use only the frames that show between these times, in seconds from the first frame.
+        frame_rate: Frames a second, for pictures that have no times of their own.
+    """
+    source = _open(video)
+    if frame_rate is not None:
+        source = source.at_rate(frame_rate)
+    if start is None and end is None:
+        return source
+    source.require_clock("a start or an end")
+    return source.between(*frames_between(source, start, end))
+
+
+def _open(video: Any) -> FrameSource:
     if isinstance(video, FrameSource):
         return video
     if isinstance(video, str | os.PathLike):
@@ -31,7 +54,10 @@ def open_video(video: Any) -> FrameSource:
         if not path.is_file():
             fix = "download it first" if "://" in str(video) else "check the path"
             raise FileNotFoundError(f"{video}: no such video file or folder; {fix}.")
-        return ImageSequence([path], str(path)) if path.suffix.lower() in IMAGE_SUFFIXES else open_video_file(path)
+        if path.suffix.lower() not in IMAGE_SUFFIXES:
+            return open_video_file(path)
+        with open_image(path) as image:
+            return Animation(path) if is_animation(image) else ImageSequence([path], str(path))
     if hasattr(video, "get_batch"):
         return DecordFrames(video)
     if isinstance(video, list | tuple) or getattr(video, "ndim", 0) == 4:
@@ -42,13 +68,24 @@ def open_video(video: Any) -> FrameSource:
     )
 
 
-def read_video(path: Any, num_frames: int | None = None, indices: Sequence[int] | np.ndarray | None = None) -> Video:
-    """Read `num_frames` evenly spread frames, or those at `indices`, or all. A short clip gives each frame once."""
-    if num_frames is not None and indices is not None:
-        raise ValueError("Give num_frames or indices, not both.")
-    source = open_video(path)
+def read_video(
+    path: Any,
+    num_frames: int | None = None,
+    indices: Sequence[int] | np.ndarray | None = None,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    frame_rate: float | None = None,
+) -> Video:
+    """Read `num_frames` evenly spread frames, or those at `indices`, or all. A short clip gives each frame once.
+
+    `open_video` describes the other arguments.
+    """
+    if indices is not None and (num_frames, start, end) != (None, None, None):
+        raise ValueError("Give indices, or else num_frames, start and end; not both.")
+    source = open_video(path, start, end, frame_rate)
     if indices is None:
-        indices = uniform_indices(len(source), len(source) if num_frames is None else num_frames)
+        indices = spread_frames(source, len(source) if num_frames is None else num_frames)
     indices = source.checked(indices)
     frames = np.empty((len(indices), *source.size_hw, 3), np.uint8)
 

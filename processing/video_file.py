@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from .frames import FrameLoader, FrameSource
+from .hdr import HLG, PQ, to_standard_range
 
 _PYAV = int(av.__version__.partition(".")[0])  # lmms-eval holds it at 15
 ONE_THREAD: dict[str, Any] = {"threads": 1} if _PYAV >= 17 else {}  # a scaler's threads deadlock processes forked later
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
+MAX_REORDERED = 17  # a keyframe, and the most frames that a codec lets come after it but show before it
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,29 @@ class _Run:
     frames: list[int]
 
 
+@dataclass(frozen=True)
+class _Picture:
+    """A decoded frame, with what only the decoder knows of it. A stream can change these on the way."""
+
+    frame: av.VideoFrame
+    pixel_aspect: float
+    transfer: int
+    primaries: int
+
+
 class VideoFile(FrameSource):
     """Holds no open handle, so it is safe to share with threads and forked workers."""
+
+    may_have_cuts = True
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path.absolute(), str(path)
         with self._open() as (container, stream):
             self._index(container, stream)
             aspect = float(stream.sample_aspect_ratio or 1)
-        first = next(self._decode([0]))
+        picture = next(self._decode([0]))
+        first = picture.frame
+        self._coded_wh = first.width, first.height
         self._stored_wh = round(first.width * aspect), first.height
         matrix: Any = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5].tolist()
@@ -46,7 +63,7 @@ class VideoFile(FrameSource):
         self._transposed = abs(b) > abs(a)
         self._steps_yx = tuple(-1 if value < 0 else 1 for value in ((b, c) if self._transposed else (d, a)))
         self.size_hw = self._stored_wh if self._transposed else self._stored_wh[::-1]
-        self._first: np.ndarray | None = self._to_rgb(first)  # most reads start here, so the first one takes it
+        self._first: np.ndarray | None = self._to_rgb(picture)  # most reads start here, so the first one takes it
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, Any]]:
@@ -73,11 +90,11 @@ class VideoFile(FrameSource):
                 owner = packet.stream_index
                 last_times[owner] = max(last_times.get(owner, 0), packet.pts + (packet.duration or 0))
             if packet.size and packet.stream_index == stream.index:
-                packets.append((packet.pts, packet.dts, packet.is_keyframe, packet.is_discard))
+                packets.append((packet.pts, packet.dts, packet.is_keyframe, packet.is_discard, packet.duration))
                 size_is_short = packet.is_corrupt
         if not packets:
             raise ValueError(f"{self.name} has no frames; copy or export it again.")
-        self._pts, self._dts, is_key, is_hidden = zip(*packets, strict=True)
+        self._pts, self._dts, is_key, is_hidden, durations = zip(*packets, strict=True)
 
         kind = container.format.name
         end = max((time * container.streams[owner].time_base for owner, time in last_times.items()), default=0)
@@ -96,19 +113,41 @@ class VideoFile(FrameSource):
         self._keys = np.flatnonzero(is_key) if any(is_key) else np.zeros(1, np.int64)
         shown = np.flatnonzero(~np.array(is_hidden))
         shown = shown[shown >= self._keys[0]]
-        # Without true presentation times, only counting frames from the start tells which is which.
-        self._can_seek = kind != "avi" and None not in self._pts and len(set(self._pts)) == len(packets)
+        clock_runs_back = any(np.diff([dts for dts in self._dts if dts is not None]) < 0)  # as in joined recordings
+        # Without true presentation times, only counting frames from the start tells which is which. An MPEG program
+        # stream gives a time only now and then, and FFmpeg guesses the others anew after each seek.
+        has_true_times = kind not in ("avi", "mpeg") and None not in self._pts and not clock_runs_back
+        self._can_seek = has_true_times and len(set(self._pts)) == len(packets)
         if self._can_seek:
             pts = np.array(self._pts)
             shown = shown[pts[shown] >= pts[self._keys[0]]]  # a cut open GOP's first frames cannot be decoded
             self._packet_of = shown[np.argsort(pts[shown])]
             self._key_pts = pts[self._keys]
             times = pts[self._packet_of] * float(stream.time_base)
-        elif None not in self._dts and all(np.diff(self._dts) > 0):
-            times = np.array(self._dts)[shown] * float(stream.time_base)
+            self.frames_hidden_before = int((pts < pts[self._packet_of[0]]).sum())
         else:
-            times = np.arange(len(shown)) / float(stream.guessed_rate or 25)
+            # Frames that need one from before a cut cannot be decoded. A joined file can have them anywhere.
+            tried = len(packets) if clock_runs_back else MAX_REORDERED
+            num_lost = (shown < self._keys[0] + tried).sum() - self._count_decoded(tried)
+            shown = shown[max(num_lost, 0) :]
+            if kind != "mpeg" and None not in self._dts and all(np.diff(self._dts) > 0):
+                times = np.array(self._dts)[shown] * float(stream.time_base)
+            elif kind in ("mpeg", "mpegts") and all(durations):
+                times = np.cumsum([0, *durations])[shown] * float(stream.time_base)
+            else:
+                times = np.arange(len(shown)) / float(stream.guessed_rate or 25)
         self.timestamps = times - times[0]
+
+    def _count_decoded(self, num_packets: int) -> int:
+        with self._open() as (container, stream):
+            packets = islice(self._from_first_keyframe(container, stream), num_packets)
+            count = sum(len(stream.codec_context.decode(packet)) for packet in chain(packets, [None]))
+        if not count:
+            raise ValueError(f"{self.name} is damaged: its first frames cannot be decoded; export it again.")
+        return count
+
+    def _from_first_keyframe(self, container: Any, stream: Any) -> Iterator[av.Packet]:
+        return islice((packet for packet in container.demux(stream) if packet.size), int(self._keys[0]), None)
 
     def loaders(self, indices: Sequence[int]) -> Iterator[FrameLoader]:
         first, self._first = self._first, None
@@ -116,30 +155,44 @@ class VideoFile(FrameSource):
             yield lambda: first
             indices = indices[1:]
         if len(indices):
-            yield from (partial(self._to_rgb, frame) for frame in self._decode(indices))
+            yield from (partial(self._to_rgb, picture) for picture in self._decode(indices))
 
-    def _to_rgb(self, frame: av.VideoFrame) -> np.ndarray:
+    def _to_rgb(self, picture: _Picture) -> np.ndarray:
+        frame, (width, height) = picture.frame, self._stored_wh
+        if (frame.width, frame.height) != self._coded_wh:  # as a player does, it keeps its shape inside black bars
+            shrink = min(width / (frame.width * picture.pixel_aspect), height / frame.height)
+            width, height = round(shrink * frame.width * picture.pixel_aspect), round(shrink * frame.height)
         # PyAV 15 ignores the stream's colour matrix unless the two ranges differ. RGB is full range regardless.
         other = ColorRange.UNSPECIFIED if frame.color_range == ColorRange.JPEG else ColorRange.JPEG
         ranges: dict[str, Any] = {"src_color_range": frame.color_range, "dst_color_range": other}
-        width, height = self._stored_wh
-        rgb = VideoReformatter().reformat(frame, width, height, "rgb24", **ranges, **ONE_THREAD)
-        pixels = rgb.to_ndarray()
+        is_hdr = picture.transfer in (PQ, HLG)
+        format = "gbrp" if is_hdr else "rgb24"  # the faster one rounds colour to 8 bits first, which shows in HDR
+        rgb = VideoReformatter().reformat(frame, width, height, format, **ranges, **ONE_THREAD)
+        pixels: np.ndarray = rgb.to_ndarray()
+        if is_hdr:
+            pixels = to_standard_range(pixels, picture.transfer, picture.primaries)
+        if (width, height) != self._stored_wh:
+            bars_yx = self._stored_wh[1] - height, self._stored_wh[0] - width
+            pixels = np.pad(pixels, [*((bars // 2, bars - bars // 2) for bars in bars_yx), (0, 0)])
         return (pixels.transpose(1, 0, 2) if self._transposed else pixels)[:: self._steps_yx[0], :: self._steps_yx[1]]
 
-    def _decode(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+    def _decode(self, indices: Sequence[int]) -> Iterator[_Picture]:
         count = 0
         with self._open() as (container, stream):
-            stream.codec_context.thread_type = "AUTO" if len(indices) > 1 else "SLICE"
+            codec = stream.codec_context
+            # FFmpeg 7 crashes if it seeks in Theora with a thread for each frame.
+            codec.thread_type = "AUTO" if len(indices) > 1 and codec.name != "theora" else "SLICE"
             for frame in (self._by_time if self._can_seek else self._by_count)(container, stream, indices):
                 count += 1
-                yield frame
+                yield _Picture(frame, float(codec.sample_aspect_ratio or 1), codec.color_trc, codec.color_primaries)
         if count < len(indices):
             raise ValueError(f"{self.name} is damaged: frame {indices[count]} cannot be decoded; export it again.")
 
     def _by_count(self, container: Any, stream: Any, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
         wanted = set(indices)
-        for index, frame in zip(range(indices[-1] + 1), container.decode(stream), strict=False):
+        packets = chain(self._from_first_keyframe(container, stream), [None])  # None drains the decoder
+        frames = chain.from_iterable(map(stream.codec_context.decode, packets))
+        for index, frame in enumerate(islice(frames, indices[-1] + 1)):
             if index in wanted:
                 yield frame
 
@@ -197,7 +250,7 @@ def open_video_file(path: Path) -> VideoFile:
     status = path.stat()
     if not status.st_size:
         raise ValueError(f"{path} is unreadable: the file is empty; copy or download it again.")
-    return _indexed(path, path.absolute(), status.st_mtime_ns, status.st_size)
+    return _indexed(path, path.absolute(), status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=32)

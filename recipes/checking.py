@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cache
 
 from ..processing.datasets.manifest import Row
-from ..processing.datasets.rows import clip_bounds, open_posed
-from ..processing.frames import ImageSequence, to_rgb
-from ..processing.video import open_video
+from ..processing.datasets.rows import clip_bounds, open_frames, open_posed
+from ..processing.frames import ImageSequence
+from ..processing.images import to_rgb
 
 
 def bad_rows(rows: Iterator[Row]) -> Iterator[str]:
@@ -22,7 +22,7 @@ def bad_rows(rows: Iterator[Row]) -> Iterator[str]:
             for path in row.get("images", ()):
                 check_image(path)
             if "video" in row:
-                frames = open_posed(row).frames if "poses" in row else open_video(row["video"])
+                frames = open_posed(row).frames if "poses" in row else open_frames(row)
                 clip_bounds(row, frames)
                 if row["video"] not in decoded:
                     frames.read([0, len(frames) - 1], lambda index, frame: None)

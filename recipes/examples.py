@@ -8,14 +8,13 @@ from ..processing.augmentation import Augmentation
 from ..processing.clips import Clip, PoseTargets
 from ..processing.datasets.manifest import Row, conversation_of
 from ..processing.datasets.record import PosedClip, mean_point_distance
-from ..processing.datasets.rows import clip_bounds, open_posed
+from ..processing.datasets.rows import clip_bounds, open_frames, open_posed
 from ..processing.matrices import nearest
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.prompts import Prompt
 from ..processing.rooms.questions import conversation as room_conversation
 from ..processing.rooms.room import Room
 from ..processing.sampling import TABLE_14, DynamicSampling, covisibility_walk, jitter_indices, uniform_indices
-from ..processing.video import open_video
 
 FORMAT_SAMPLING = TABLE_14 | {"vipe": DynamicSampling(1.0, 1.0, 10, 100)}
 
@@ -49,7 +48,7 @@ class Examples:
         return self.processor.prompt(conversation_of(row, clip))
 
     def _question_clip(self, row: Row, posed: PosedClip | None, rng: np.random.Generator) -> Clip:
-        source = open_video(row["video"]) if posed is None else posed.frames
+        source = open_frames(row) if posed is None else posed.frames
         first, last = clip_bounds(row, source)
         length = last - first + 1
         indices = first + jitter_indices(uniform_indices(length, self.processor.num_frames), length, self.jitter, rng)

@@ -9,9 +9,8 @@ from torchvision.utils import make_grid
 
 from ..processing.clips import Clip
 from ..processing.datasets.manifest import Row
-from ..processing.files import replacing
-from ..processing.frames import to_rgb
-from ..processing.plotting import draw_path, widest_axes
+from ..processing.images import to_rgb
+from ..processing.plotting import draw_path, save_figure, widest_axes
 from ..processing.processing_cambrian_p import to_trajectory
 from .epochs import Epochs
 from .examples import Examples
@@ -57,8 +56,7 @@ def show(examples: Examples, row: Row, pose_only: bool, rng: np.random.Generator
     if len(tiles):
         pictures.imshow(make_grid(tiles, nrow=int(np.ceil(np.sqrt(1.5 * len(tiles))))).permute(1, 2, 0))
     figure.suptitle(row["origin"], parse_math=False)
-    with replacing(path) as partial:
-        figure.savefig(partial)
+    save_figure(figure, path)
 
     starts = np.flatnonzero(np.diff(prompt.token_types, prepend=-1))
     runs = zip(prompt.token_types[starts], np.split(prompt.input_ids, starts[1:]), strict=True)

@@ -1,5 +1,6 @@
 """From the positions that a batch was dealt to the model's inputs."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from ..processing.clips import Clip
+from ..processing.layouts import Pixels
 from ..processing.prompts import Prompt
 from .dense_targets import dense_targets
 from .epochs import Epochs, Key
@@ -21,6 +23,7 @@ class Collator:
     epochs: Epochs
     examples: Examples
     packs: bool = False  # whether the model takes packed rows
+    names_frames: bool = False  # for the feature cache
 
     def __call__(self, keys: list[Key]) -> dict[str, Any]:
         processor = self.examples.processor
@@ -45,8 +48,10 @@ class Collator:
                 batch["mm_token_type_ids"], videos, rows_each, processor.layout, *wanted
             )
         frame_keys = None
-        if media and len(clips) == len(media) and not any(clip.augmentation for clip in clips):
-            frame_keys = [f"{clip.source.name} {index} {clip.fit}" for clip in clips for index in clip.indices]
+        if self.names_frames and media and len(clips) == len(media) and not any(clip.augmentation for clip in clips):
+            frame_keys = [
+                key for clip, (pixels, _) in zip(clips, loaded, strict=True) for key in _frame_keys(clip, pixels)
+            ]
         frames = sum(len(clip.indices) for clip in clips)
         posed = [clip for clip in clips if clip.targets]
         spacings = [np.ptp(c.times) / (len(c.times) - 1) for c in posed if c.source.has_clock and len(c.times) > 1]
@@ -74,6 +79,12 @@ class Collator:
 
     def _unlabelled(self) -> Prompt:
         return self.examples.processor.prompt([{"role": "user", "content": "."}])
+
+
+def _frame_keys(clip: Clip, pixels: Pixels) -> list[str]:
+    """By content: two clips of one name can have other frames, as two models of one folder of images do."""
+    frames = pixels["pixel_values"].reshape(len(clip.indices), -1).numpy()
+    return [f"{clip.source.size_hw} {hashlib.sha256(frame.data).hexdigest()}" for frame in frames]
 
 
 @dataclass(frozen=True)

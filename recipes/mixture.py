@@ -1,5 +1,6 @@
 """The rows of a run: read from manifests and folders, joined to their poses, and kept in a memory-mapped table."""
 
+import hashlib
 import json
 import os
 import random
@@ -16,12 +17,12 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 
-from ..processing.datasets import find_posed_clips
-from ..processing.datasets.common import first_existing
 from ..processing.datasets.joins import PoseJoin
-from ..processing.datasets.manifest import PUBLISHED_NAMES, Row, manifest_records, parse_row
+from ..processing.datasets.manifest import Row, describe_unused, parse_row, records_at
+from ..processing.datasets.rows import forget_clips, row_files
+from ..processing.files import read_json
+from ..processing.fingerprints import digest_of, fingerprint
 from ..processing.sampling import DynamicSampling
-from ..processing.trajectory_files import read_json
 from .settings import build
 
 KINDS = ("joint", "pose-only", "QA-only video", "image-only", "text-only")
@@ -79,6 +80,26 @@ class Mixture:
     table: Dataset
     bad_rows: list[str]
     notes: Counter[str]
+    unused_keys: set[str]
+
+    def remarks(self) -> list[str]:
+        """What was left out of the rows, a line each."""
+        return [*(f"{count:,} rows {note}" for note, count in self.notes.items()), *describe_unused(self.unused_keys)]
+
+    def fingerprint(self) -> str:
+        """Of the rows and of their files' content. Moving the data does not change it."""
+        files: dict[str, int] = {}
+        rows = hashlib.sha256()
+        for batch in self.table.select_columns("row").iter(10_000):
+            for row in map(json.loads, batch["row"]):
+                numbers = [files.setdefault(path, len(files)) for path in row_files(row)]
+                # Not the source either, which only chooses rows and by default is part of a path.
+                placed = ("video", "poses", "images", "origin", "source")
+                rest = {key: value for key, value in row.items() if key not in placed}
+                if isinstance(rest.get("intrinsics"), str):
+                    del rest["intrinsics"]
+                rows.update(digest_of([numbers, rest]).encode())
+        return digest_of([rows.hexdigest(), fingerprint(files)])
 
 
 def dataset_settings(entries: Iterable[Any], where: str = "datasets") -> list[DatasetSettings]:
@@ -87,6 +108,8 @@ def dataset_settings(entries: Iterable[Any], where: str = "datasets") -> list[Da
 
 def load_mixture(datasets: list[DatasetSettings], seed: int, records: Iterable[Any] | None = None) -> Mixture:
     """`records` may stand in for the file of a single entry."""
+    forget_clips()
+    unused: set[str] = set()
     bad_rows: list[str] = []
     notes: Counter[str] = Counter()
     clips: dict[int, int] = {}
@@ -94,7 +117,7 @@ def load_mixture(datasets: list[DatasetSettings], seed: int, records: Iterable[A
     handle, file = tempfile.mkstemp(".arrow", dir=_scratch().name)
     with open(handle, "wb") as sink, pa.ipc.new_stream(sink, SCHEMA) as writer:
         for number, settings in enumerate(datasets):
-            rows = _rows(settings, records, random.Random(f"{seed} {number}"), bad_rows, notes)
+            rows = _rows(settings, records, random.Random(f"{seed} {number}"), bad_rows, notes, unused)
             kinds: list[int] = []
             while chunk := list(islice(rows, 10_000)):
                 kinds += map(_kind, chunk)
@@ -113,7 +136,7 @@ def load_mixture(datasets: list[DatasetSettings], seed: int, records: Iterable[A
     table, order = Dataset.from_file(file), np.concatenate([np.zeros(0, int), *chosen])
     if not np.array_equal(order, np.arange(start)):
         table = table.select(order, keep_in_memory=True)
-    return Mixture(table, bad_rows, notes)
+    return Mixture(table, bad_rows, notes, unused)
 
 
 def column(table: Dataset, name: str) -> np.ndarray:
@@ -139,17 +162,6 @@ def _kind(row: Row) -> int:
     return 2 if "video" in row else 3 if "images" in row else 4
 
 
-def _records(settings: DatasetSettings) -> tuple[Iterable[tuple[str, Any]], Path]:
-    path = Path(settings.path).expanduser()
-    if not path.exists():
-        raise FileNotFoundError(f"{path}: no such manifest or data set folder; correct the path (see docs/data.md).")
-    if manifest := path if path.is_file() else first_existing(path, *PUBLISHED_NAMES):
-        return manifest_records(manifest), manifest.parent
-    if not (found := list(find_posed_clips(path))):
-        raise ValueError(f"{path} holds neither a manifest nor a posed sequence in a known layout; see docs/data.md.")
-    return ((str(clip), {"video": os.path.relpath(clip, path)}) for clip in found), path
-
-
 def _room_records(rooms: RoomSettings) -> Iterable[tuple[str, Any]]:
     """Rows that name a seed. The workers make the room and its questions."""
     shared = {key: value for key, value in vars(rooms).items() if key != "count"}
@@ -159,12 +171,17 @@ def _room_records(rooms: RoomSettings) -> Iterable[tuple[str, Any]]:
 
 
 def _rows(
-    settings: DatasetSettings, given: Iterable[Any] | None, rng: random.Random, bad_rows: list[str], notes: Counter[str]
+    settings: DatasetSettings,
+    given: Iterable[Any] | None,
+    rng: random.Random,
+    bad_rows: list[str],
+    notes: Counter[str],
+    unused: set[str],
 ) -> Iterator[Row]:
     if settings.rooms:
         records, folder = _room_records(RoomSettings(**settings.rooms)), Path()
     elif given is None:
-        records, folder = _records(settings)
+        records, folder = records_at(Path(settings.path).expanduser())
     else:
         records, folder = ((f"{settings.path}, row {n}", record) for n, record in enumerate(given, 1)), Path()
     root = str(Path(settings.root or folder).expanduser().absolute())
@@ -174,7 +191,7 @@ def _rows(
     for origin, record in records:
         drawn, drawn_for_pose = rng.random(), rng.random()
         try:
-            row = record if settings.rooms else parse_row(record, root)
+            row = record if settings.rooms else parse_row(record, root, unused)
         except ValueError as error:
             bad_rows.append(f"{origin}: {error}.")
             continue

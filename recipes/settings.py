@@ -1,6 +1,5 @@
 """Recipe files, command-line overrides, and checking either against a dataclass."""
 
-import difflib
 import re
 import types
 import typing
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 import yaml
 
 from ..processing.files import read_text
+from ..processing.spelling import nearest_name
 
 RECIPE_FILE = "recipe.yaml"  # in a run's folder
 BUILT_IN = Path(__file__).parent
@@ -89,9 +89,9 @@ def build(kind: type[T], values: Any, where: str) -> T:
     checked = {}
     for key, value in values.items():
         if key not in known:
-            close = difflib.get_close_matches(str(key).lower(), known, n=1)
+            close = nearest_name(str(key), known)
             raise ValueError(
-                f"{where}: unknown key {key!r}; " + (f"did you mean {close[0]!r}?" if close else "remove it.")
+                f"{where}: unknown key {key!r}; " + (f"did you mean {close!r}?" if close else "remove it.")
             )
         checked[key] = _conform(value, known[key].type, f"{where}: {key}")
     for key, field in known.items():

@@ -63,6 +63,7 @@ class CambrianPTrainer(SFTTrainer):
         model: A model or a name. By default `args.model_name_or_path`.
         train_dataset: A `datasets.Dataset` with a manifest's keys as columns. By default `args.datasets`.
         eval_dataset: The same for validation. By default `args.eval_datasets`.
+        rows: The result of `training_rows`, if they have been read already.
     """
 
     loss_is_scaled_for_ga = True
@@ -75,13 +76,14 @@ class CambrianPTrainer(SFTTrainer):
         eval_dataset: Dataset | None = None,
         processing_class: Any = None,
         peft_config: Any = None,
+        rows: tuple[Mixture, Epochs] | None = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(args, CambrianPTrainingConfig):
             raise TypeError("args must be a CambrianPTrainingConfig.")
         if unsupported := kwargs.keys() & {"data_collator", "compute_metrics", "compute_loss_func", "formatting_func"}:
             raise TypeError(f"CambrianPTrainer has its own {', '.join(unsupported)}; leave it out.")
-        self.mixture, self.epochs = training_rows(args, train_dataset)
+        self.mixture, self.epochs = rows or training_rows(args, train_dataset)
         self.skipped = dict.fromkeys(self.mixture.bad_rows, "")
         if eval_dataset is not None or args.eval_datasets:
             validation = _mixture(args.eval_datasets, eval_dataset, args.seed)
@@ -112,6 +114,7 @@ class CambrianPTrainer(SFTTrainer):
         )
 
         self._prepare_parameters()
+        self.data_collator: Collator = replace(collator, names_frames=self.feature_cache is not None)
         self.meter = Meter(self.accelerator)
         self.saw_metric_poses = False
         self.rows_learned = self.videos_learned = 0
@@ -187,7 +190,7 @@ class CambrianPTrainer(SFTTrainer):
         return self._loader(self.data_collator, replace(dataloader.batch_sampler, skip=num_batches))
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        self._say(self.epochs.describe(), *(f"{count:,} rows {note}" for note, count in self.mixture.notes.items()))
+        self._say(self.epochs.describe(), *self.mixture.remarks())
         self._say(*(f"Skipping {problem}" for problem in self.mixture.bad_rows))
         if not self.args.pose_loss_weight:  # the backbone will drift away from any head that it has
             self.pose_model.config.pose_head_trained = False
@@ -198,6 +201,11 @@ class CambrianPTrainer(SFTTrainer):
             if not self.rows_learned or (self.args.use_poses and not self.videos_learned):
                 raise ValueError(f"No usable {'posed ' * self.args.use_poses}row was met: {self._problems()[-1]}")
         return result
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        """Upstream looks at the step count only after a step, so a resumed run that was complete would take one."""
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)
 
     def _say(self, *lines: str) -> None:
         if lines and self.is_world_process_zero():
@@ -274,7 +282,9 @@ class CambrianPTrainer(SFTTrainer):
         if table is None:
             raise ValueError("There is no validation data; add `eval_datasets` to the recipe.")
         epochs = Epochs(table, 0, args.use_poses, seed=0)
-        collator = Collator(epochs, replace(self.examples, jitter=0, augmentation=None), self.data_collator.packs)
+        collator = replace(
+            self.data_collator, epochs=epochs, examples=replace(self.examples, jitter=0, augmentation=None)
+        )
         batches = Batches(len(epochs), args.per_device_eval_batch_size, args.process_index, args.world_size, seed=None)
         model, meter, skipped = self.model_wrapped.eval(), Meter(self.accelerator), []
         for batch in self._loader(collator, batches):

@@ -1,6 +1,7 @@
 """`annotate` as a whole: what it writes, and that nothing stops or corrupts a run."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -10,12 +11,14 @@ import av
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 from test_annotation_vipe_stand_in import FAILS, GOOD, HANGS, KILLS_WORKER, LOSES_TRACK
 
 from cambrian_p import Trajectory, read_posed_clip
 from cambrian_p.cli import main
 from cambrian_p.processing.annotation import pipeline, stages
 from cambrian_p.processing.annotation.questions import QUESTIONS
+from cambrian_p.processing.annotation.records import _older_fingerprint
 from cambrian_p.processing.rooms.export import write_video
 from cambrian_p.processing.rooms.room import Room
 from cambrian_p.recipes.checking import bad_rows
@@ -246,6 +249,52 @@ def test_later_runs_add_videos_and_never_keep_the_poses_of_a_changed_one(tmp_pat
     assert [row["video"] for row in lines(out / "manifest.jsonl")] == ["../second.mp4"]
     annotate(out, first, second, *vipe)
     assert [count for count, _ in calls(tmp_path)] == [GOOD, GOOD, 20]
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_later_runs_keep_earlier_questions_even_if_their_videos_move(tmp_path, vipe, in_process, capsys, is_older):
+    def rows():
+        return [(row["video"], "messages" in row, "poses" in row) for row in lines(out / "manifest.jsonl")]
+
+    out, row = tmp_path / "out", {"video": "old/a.mp4", "messages": QA}
+    film(tmp_path / "old/a.mp4", GOOD)
+    annotate(out, put(tmp_path / "qa.jsonl", [row, row | {"messages": QA * 2}]), *vipe)
+    if is_older:  # such a folder has no `rows`, and shorter fingerprints
+        shutil.rmtree(out / "rows")
+        (file,) = out.glob("clips/*.json")
+        put(file, json.loads(file.read_text()) | {"fingerprint": _older_fingerprint(tmp_path / "old/a.mp4")})
+    earlier, added = [("../old/a.mp4", True, True)] * 2, ("../b.mp4", False, True)
+    for inputs in (film(tmp_path / "b.mp4", 20), tmp_path / "qa.jsonl"):
+        annotate(out, inputs, *vipe)
+        assert rows() == [*earlier, added]
+    assert len(calls(tmp_path)) == 2
+
+    (tmp_path / "old").rename(tmp_path / "new")
+    for inputs in (tmp_path / "qa.jsonl", tmp_path / "b.mp4"):
+        annotate(out, inputs, *vipe)
+        assert rows() == [*earlier, added]
+    assert "1 earlier videos are gone" in capsys.readouterr().out
+    annotate(out, tmp_path / "new", *vipe)
+    assert rows()[:2] == [("../new/a.mp4", True, True)] * 2
+    assert not list(bad_rows(json.loads(one["row"]) for one in load_mixture(dataset_settings([str(out)]), 0).table))
+
+
+def test_an_edited_manifest_replaces_its_own_rows(tmp_path, vipe, in_process):
+    film(tmp_path / "a.mp4", GOOD)
+    for name, turns in (("first", QA), ("second", QA * 2), ("first", QA * 3)):
+        annotate(tmp_path / "out", put(tmp_path / f"{name}.jsonl", [{"video": "a.mp4", "messages": turns}]), *vipe)
+    assert [row["messages"] for row in lines(tmp_path / "out/manifest.jsonl")] == [QA * 3, QA * 2]
+
+
+def test_a_preview_hides_no_frames_and_a_changed_frame_is_noticed(tmp_path, vipe, in_process):
+    film(tmp_path / "shot/preview.mp4", 5)
+    for shade in (100, 101):
+        for number in range(GOOD):
+            Image.new("RGB", (64, 48), (shade, 0, 0)).save(tmp_path / f"shot/{number}.bmp")
+        annotate(tmp_path / "out", tmp_path / "shot", *vipe, "--frame-rate", 10)
+    assert verdicts(tmp_path / "out") == {"preview": ("rejected", "too short"), "shot": ("accepted", "posed")}
+    assert len(calls(tmp_path)) == 2
+    assert lines(tmp_path / "out/manifest.jsonl")[0]["frame_rate"] == 10
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import samples
+from cambrian_p import Trajectory
 from cambrian_p.cli import build_parser, main
 from cambrian_p.defaults import ASK_MODEL, NANO, POSE_BENCHMARK_MODEL
 from cambrian_p.processing.rooms.export import write_video
@@ -58,6 +59,7 @@ def reader(checkpoints, backbones, footage, tmp_path, monkeypatch):
     Path("videos").mkdir()
     shutil.copy(footage, "videos")
     shutil.copy("walk.tum", "groundtruth.txt")
+    Trajectory.load("walk.tum").save("walk.tum")  # so that the examples may replace it
 
 
 @pages_with(lambda page: blocks(page, "python"))

@@ -174,6 +174,6 @@ def test_a_run_resumes_spreads_over_processes_and_compares(tmp_path, capsys, mon
 def test_a_manifest_of_any_rows_is_a_benchmark(tmp_path, capsys):
     manifest = samples.mixed_manifest(tmp_path)
     assert run(capsys, "qa", manifest, *SMALL, "--out", tmp_path / "out.json")["questions"] == 4
-    truths = {"Left.": ("left", "right"), "B": ("b.", "(B)"), "10": ("10.2", "ten")}
+    truths = {"Left.": ("left", "right"), "B": ("b.", "C"), "10": ("10.2", "ten")}
     for truth, predictions in truths.items():
         assert [score_row("manifest", {"ground_truth": truth}, text)["score"] for text in predictions] == [1, 0]

@@ -9,7 +9,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from transformers import AutoModel, AutoProcessor
 
-from cambrian_p import CambrianP, Trajectory
+from cambrian_p import Trajectory
 from cambrian_p.cli import main
 from tiny import FIXTURES, VIDEO
 
@@ -57,10 +57,13 @@ def test_a_stored_manifest_has_its_three_kinds_of_row(capsys):
     assert all(f"1 {kind}" in report for kind in ("joint", "pose-only", "QA-only")), report
 
 
-def test_stored_results_are_compared_and_their_log_is_resumed(copy, monkeypatch, capsys):
-    monkeypatch.setattr(CambrianP, "ask", pytest.fail)
+def test_stored_results_are_compared_and_their_log_is_not_trusted(copy, capsys):
+    """That log names its videos, and says nothing of their content."""
+    log = copy / "results.log/process-0.jsonl"
+    log.write_text(log.read_text().replace("3^", "stale"))
     command = ["qa", "manifest.jsonl", "--model", "checkpoint", "--max-new-tokens", "2", "--out", "results.json"]
     assert main(["--traceback", "eval", *command]) == 0
+    assert [item["prediction"] for item in json.loads((copy / "results.json").read_text())["items"]] == ["3^", "3^"]
     capsys.readouterr()
     assert main(["eval", "compare", str(V1 / "results.json"), "results.json", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["difference"] == 0

@@ -180,7 +180,7 @@ def test_objects_that_move_over_a_third_of_the_picture():
     [
         ({"intrinsics": [1, 2]}, "Bad intrinsics"),
         ({"intrinsics": [1.2, 1.6, 0.5, 0.5]}, "320 wide and 240 high"),
-        ({"intrinsics": pinhole(300, 300, 160, 120).T}, "320 wide and 240 high"),
+        ({"intrinsics": pinhole(300, 300, 160, 120).T}, "transposed"),
         ({"distortion": [-0.2]}, "give those too"),
         ({"intrinsics": [300, 300, 160, 120], "distortion": [0] * 8}, "Bad distortion"),
     ],

@@ -166,14 +166,15 @@ def test_real_cuts_are_found_and_marked(real_data, checkpoints, tmp_path):
     assert not Trajectory.load(tmp_path / "whole.tum").segments.any()
 
 
-def test_a_killed_run_leaves_a_valid_file(checkpoints, tmp_path):
-    out = tmp_path / "walk.json"
+def test_a_killed_run_leaves_a_valid_file_under_another_name(checkpoints, tmp_path):
+    out, fragment = tmp_path / "walk.json", tmp_path / "walk.unfinished.json"
     command = [sys.executable, "-m", "cambrian_p", "pose", LONG_VIDEO, "--all-frames", "--stream", "--out", out]
     with subprocess.Popen([*command, "--model", checkpoints["siglip_qwen"]]) as process:
-        while not out.exists() and process.poll() is None:
+        while not fragment.exists() and process.poll() is None:
             time.sleep(0.02)
         process.kill()
     assert process.returncode == -signal.SIGKILL
-    indices = Trajectory.load(out).frame_indices.tolist()
+    assert not out.exists()
+    indices = Trajectory.load(fragment).frame_indices.tolist()
     assert indices == list(range(len(indices)))
     assert 0 < len(indices) < 600

@@ -9,15 +9,22 @@ from lmms_eval.evaluator import simple_evaluate
 from lmms_eval.tasks import TaskManager
 
 from ...processing.files import write_text
+from ...processing.outputs import check_output
 from ..spatial_benchmarks import summarise
 from .tasks import SUITES
 
 _VIDEO_COLUMNS = ("video", "video_idx", "video_name", "key", "video_list")
 
 
+def submission_file(out: Path) -> Path:
+    return out.with_suffix(".submission.json")
+
+
 def run_lmms(model: Any, name: str, limit: int | None, data: Path | None, out: Path) -> dict[str, Any]:
     """`model` is an lmms-eval model. `data` is a copy of the benchmark's repository; videos stay under `HF_HOME`."""
     suite, tasks = SUITES[name], []
+    if name == "egoschema":  # it is ours if the results beside it are
+        check_output(submission_file(out), lambda _: out.exists())
     for config in suite.configs():
         if data is not None:
             config["dataset_path"] = str(data)
@@ -46,7 +53,7 @@ def run_lmms(model: Any, name: str, limit: int | None, data: Path | None, out: P
             )
             submission |= sample.get("submission", {})
     if name == "egoschema":
-        write_text(file := out.with_suffix(".submission.json"), json.dumps(submission))
+        write_text(file := submission_file(out), json.dumps(submission))
         return {"overall": None, "submission": str(file), "items": items}
     if not (scored := [item for item in items if item["score"] is not None]):
         raise ValueError(f"{name}: every answer was empty, so nothing could be scored; check the model.")

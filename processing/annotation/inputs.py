@@ -10,15 +10,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ..calibration import read_intrinsics
 from ..datasets import find_reader
 from ..datasets.manifest import Row, as_object, manifest_records, parse_row
-from ..datasets.paired import VIDEO_SUFFIXES, read_intrinsics
-from ..frames import list_images, natural_key
+from ..datasets.rows import BOUNDS
+from ..frame_folders import list_images, natural_key
+from ..video import VIDEO_SUFFIXES
 from .quality import MIN_POSES
 from .records import OutputFolder
-
-SUFFIXES = (*VIDEO_SUFFIXES, ".mpg", ".mpeg", ".m2ts", ".wmv", ".flv", ".3gp", ".ogv")
-BOUNDS = ("start", "end", "start_frame", "end_frame")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,34 +39,39 @@ class Job:
 
 @dataclass(frozen=True)
 class Inputs:
-    """`root` is where a manifest's media are, if not beside it. `intrinsics` serve clips without their own."""
+    """`root` is where a manifest's media are, if not beside it. The last two serve clips without their own."""
 
     paths: Sequence[Path]
     out: OutputFolder
     root: Path | None = None
     intrinsics: Any = None
+    frame_rate: float | None = None
+
+    @property
+    def manifests(self) -> list[Path]:
+        return list(filter(_is_manifest, self.paths))
 
     def jobs(self) -> list[Job]:
         """Each clip once, in the same order on every machine."""
+        _matrix.cache_clear()
         jobs: dict[str, Job] = {}
-        for job in (*(job for _, job in self.rows() if job), *self._loose_jobs()):
+        for job in (*(job for path in self.manifests for _, job in self.rows_of(path) if job), *self._loose_jobs()):
             jobs.setdefault(job.key, job)
         return list(jobs.values())
 
-    def rows(self) -> Iterator[tuple[dict[str, Any], Job | None]]:
-        """The manifests' rows as written, with paths from the output folder, and the clip of each that lacks poses."""
-        for path in filter(_is_manifest, self.paths):
-            if path.resolve() == self.out.manifest:
-                raise ValueError(f"{path} would be overwritten; choose another --out.")
-            root = str((self.root or path.parent).expanduser().absolute())
-            for origin, line in manifest_records(path):
-                try:
-                    record = as_object(line)
-                    yield self._row(record, parse_row(record, root))
-                except (ValueError, OSError) as error:
-                    raise ValueError(f"{origin}: {str(error).rstrip('.')}.") from error
+    def rows_of(self, path: Path) -> Iterator[tuple[dict[str, Any], Job | None]]:
+        """A manifest's rows as written, with paths from the output folder, and the clip of each that lacks poses."""
+        if path.resolve() == self.out.manifest:
+            raise ValueError(f"{path} would be overwritten; choose another --out.")
+        root = str((self.root or path.parent).expanduser().absolute())
+        for origin, line in manifest_records(path):
+            try:
+                record = as_object(line)
+                yield self.with_job(record, parse_row(record, root))
+            except (ValueError, OSError) as error:
+                raise ValueError(f"{origin}: {str(error).rstrip('.')}.") from error
 
-    def _row(self, record: dict[str, Any], row: Row) -> tuple[dict[str, Any], Job | None]:
+    def with_job(self, record: dict[str, Any], row: Row) -> tuple[dict[str, Any], Job | None]:
         media = Path(row.get("video") or row.get("images", [""])[0])
         # A path without a first folder gives no source of its own.
         source = media.parent.name if row["source"] in ("", ".", "..", media.name) else row["source"]
@@ -82,11 +86,12 @@ class Inputs:
         for key in {"image", "images"} & {key.lower() for key in record} if "images" in row else ():
             images = [self.out.relative(image) for image in row["images"]]
             ours[key] = images[0] if key == "image" and len(images) == 1 else images
-        kept = {key: value for key, value in record.items() if key.lower() not in (*ours, "poses", "source")}
+        kept = {key: value for key, value in record.items() if key.lower() not in (*ours, "videos", "poses", "source")}
         written = ours | kept | ({"source": source} if source else {})
         if not needs_poses:
             return written, None
-        bounds = {key: row[key] for key in BOUNDS if key in row}
+        rate = self._rate_of(media)
+        written, bounds = rate | written, rate | {key: row[key] for key in BOUNDS if key in row}
         return written, Job(ours["video"], source, _matrix(json.dumps(row.get("intrinsics", self.intrinsics))), bounds)
 
     def _loose_jobs(self) -> Iterator[Job]:
@@ -98,18 +103,24 @@ class Inputs:
                 continue
             videos = list(self._videos(path, set())) if path.is_dir() else [path]
             if not videos:
-                raise ValueError(f"{path} holds no videos ({', '.join(SUFFIXES)}) or frames; check the path.")
+                raise ValueError(f"{path} holds no videos ({', '.join(VIDEO_SUFFIXES)}) or frames; check the path.")
             for video in videos:
                 folders = video.relative_to(path).parts[:-1]
                 source = folders[0] if folders else Path(os.path.abspath(video)).parent.name
-                yield Job(self.out.relative(str(video.absolute())), source, intrinsics)
+                yield Job(self.out.relative(str(video.absolute())), source, intrinsics, self._rate_of(video))
+
+    def _rate_of(self, video: Path) -> dict[str, float]:
+        return {"frame_rate": self.frame_rate} if self.frame_rate is not None and video.is_dir() else {}
 
     def _videos(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
         """Video files and folders of frames, at any depth."""
         seen.add(folder.resolve())
         entries = sorted(sorted(path for path in folder.iterdir() if path.name[0] != "."), key=natural_key)
-        videos = [path for path in entries if path.suffix.lower() in SUFFIXES and not path.is_dir()]
-        yield from videos or [folder] * (len(list_images(folder)) >= MIN_POSES)
+        videos = [path for path in entries if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()]
+        yield from videos
+        stems = {video.stem for video in videos}  # a picture with a video's name is its thumbnail
+        if sum(image.stem not in stems for image in list_images(folder)) >= MIN_POSES:
+            yield folder
         for path in entries:
             if path.is_dir() and path.resolve() not in seen and path.resolve() != self.out.path:
                 yield from self._videos(path, seen)

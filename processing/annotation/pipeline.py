@@ -25,6 +25,9 @@ def unfinished(jobs: Sequence[Job], out: OutputFolder, retry_failed: bool) -> li
     left = []
     for job in jobs:
         record, fresh = out.load(job.key), Record(job.video, job.source, out.fingerprint(job.video), job.intrinsics)
+        fresh.frame_rate = job.bounds.get("frame_rate")
+        if record and record.verdict and fresh.fingerprint is None and record.fingerprint:
+            continue  # its video has moved, and failing now would lose its poses
         if record is None or (record.fingerprint, record.intrinsics) != (fresh.fingerprint, fresh.intrinsics):
             left.append((job, fresh))
             continue
@@ -77,7 +80,7 @@ class Pipeline:
             with _judging(record):
                 first, last, seconds = worker.call(self.timeout, stages.measure, video, job, settings)
                 limit = self.timeout * max(seconds / 60, 1)
-                record.cuts, record.parts = worker.call(limit, stages.split, video, first, last, settings)
+                record.cuts, record.parts = worker.call(limit, stages.split, video, job, first, last, settings)
         for part in record.parts:
             if part.verdict is None:
                 self.out.save(job.key, record)
@@ -97,8 +100,9 @@ class Pipeline:
         paths: list[Trajectory] = []
         with _judging(part):
             if self.screen and not part.screening:
+                source = stages.open_job(video, job)
                 with self._screening:
-                    part.screening = self.screen(stages.open_range(video, part.start_frame, part.end_frame))
+                    part.screening = self.screen(stages.open_range(source, part.start_frame, part.end_frame))
             if found := [name for name in REJECTING if part.screening.get(name, 0) > settings.screen_threshold]:
                 found.sort(key=lambda name: -part.screening[name])
                 detail = ", ".join(f"{name} {part.screening[name]:.2f}" for name in found)

@@ -9,13 +9,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..files import write_text
-from ..frames import list_images
-from ..trajectory_files import read_json
+from ..files import read_json, write_text
+from ..fingerprints import fingerprint
+from ..frame_folders import list_images, natural_key
+from ..outputs import check_output
 from .settings import AnnotationSettings
 
 FORMAT_VERSION = 1
 VERDICTS = ACCEPTED, REJECTED, FAILED = "accepted", "rejected", "failed"
+_WRITTEN = ("manifest.jsonl", "verdicts.jsonl", "summary.json", "contact-sheet.png", "clips", "poses", "rows")
+FINGERPRINT_BYTES = 2**23  # of each clip, at each start of a run
 
 
 class Rejection(Exception):
@@ -50,6 +53,7 @@ class Record:
     detail: str = ""
     cuts: list[int] | None = None
     parts: list[Part] = field(default_factory=list)
+    frame_rate: float | None = None
 
     @property
     def poses(self) -> list[str]:
@@ -61,14 +65,16 @@ class OutputFolder:
         """Refuses a folder whose results would be mixed with others, or overwritten. It writes nothing."""
         self.path, self.settings = path.expanduser().resolve(), settings
         self.manifest, self.lock = self.path / "manifest.jsonl", FileLock(self.path / ".lock")
+        self._fingerprints: dict[str, str | None] = {}
         self._settings_file = self.path / "annotate.json"
         if self.path.is_file():
             raise FileExistsError(f"{path} is a file; give a folder as --out.")
         if not self._settings_file.exists():
-            if self.manifest.exists():
-                raise FileExistsError(f"{self.manifest} was not written by annotate; choose another --out.")
+            for name in _WRITTEN:
+                check_output(self.path / name)
             return
         stored = read_json(self._settings_file)
+        check_output(self._settings_file, lambda _: isinstance(stored, dict) and "format_version" in stored)
         if (version := stored["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"{path} has annotation format version {version}; upgrade cambrian-p.")
         changed = [key for key, value in asdict(settings).items() if stored.get(key, value) != value]
@@ -91,25 +97,23 @@ class OutputFolder:
 
     def fingerprint(self, video: str) -> str | None:
         """By content, since copying to another machine changes a file's time. None if it cannot be read."""
-        digest, path = hashlib.sha256(), self.locate(video)
-        try:
-            if path.is_dir():
-                digest.update(json.dumps([(file.name, file.stat().st_size) for file in list_images(path)]).encode())
-            else:
-                size = path.stat().st_size
-                for start in (0, size // 2, max(size - 2**14, 0)) if size else ():
-                    with path.open("rb") as file:
-                        file.seek(start)
-                        digest.update(b"%d %b" % (size, file.read(2**14)))
-        except OSError:  # opening the video meets the same error, and that becomes its verdict
-            return None
-        return digest.hexdigest()[:16]
+        if video not in self._fingerprints:
+            path = self.locate(video)
+            if not os.access(path, os.R_OK):  # opening the video meets the same error, and that becomes its verdict
+                return None
+            files = list_images(path) if path.is_dir() else [path]
+            self._fingerprints[video] = fingerprint(files, FINGERPRINT_BYTES)
+        return self._fingerprints[video]
 
     def load(self, key: str) -> Record | None:
         if not (file := self.path / "clips" / f"{key}.json").exists():
             return None
         values = read_json(file)
-        return Record(**values | {"parts": [Part(**part) for part in values["parts"]]})
+        record = Record(**values | {"parts": [Part(**part) for part in values["parts"]]})
+        if len(record.fingerprint or "") == 16 and record.fingerprint == _older_fingerprint(self.locate(record.video)):
+            record.fingerprint = self.fingerprint(record.video)
+            self.save(key, record)
+        return record
 
     def save(self, key: str, record: Record) -> None:
         write_text(self.path / "clips" / f"{key}.json", json.dumps(asdict(record)) + "\n")
@@ -119,3 +123,21 @@ class OutputFolder:
         for key in sorted(file.stem for file in self.path.glob("clips/[!.]*.json")):
             if record := self.load(key):
                 yield key, record
+
+
+def _older_fingerprint(path: Path) -> str | None:
+    """What records from before 0.4.0 hold. It saw only the sizes of a folder's frames, and 48 KB of a file."""
+    digest = hashlib.sha256()
+    try:
+        if path.is_dir():
+            files = sorted(list_images(path), key=lambda file: natural_key(file.name))
+            digest.update(json.dumps([(file.name, file.stat().st_size) for file in files]).encode())
+        else:
+            size = path.stat().st_size
+            for start in (0, size // 2, max(size - 2**14, 0)) if size else ():
+                with path.open("rb") as file:
+                    file.seek(start)
+                    digest.update(b"%d %b" % (size, file.read(2**14)))
+    except OSError:
+        return None
+    return digest.hexdigest()[:16]

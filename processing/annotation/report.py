@@ -9,11 +9,12 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from ..files import replacing, write_text
-from ..plotting import draw_path, widest_axes
+from ..plotting import draw_path, save_figure, widest_axes
 from ..sampling import uniform_indices
 from ..trajectory import Trajectory
 from .inputs import Inputs, Job
 from .records import ACCEPTED, VERDICTS, OutputFolder, Record
+from .stored_rows import store_rows, stored_rows
 
 SHEET_PATHS, SHEET_COLUMNS = 30, 5
 
@@ -22,12 +23,19 @@ def write_results(inputs: Inputs, jobs: list[Job]) -> dict[str, Any]:
     """From every record in the folder, so the last shard to finish writes the whole. Returns the summary."""
     out, keys = inputs.out, {job.key for job in jobs}
     with out.lock:
-        records = {key: record for key, record in out.records() if _is_current(record, out, key in keys)}
+        records = {key: record for key, record in out.records() if _is_current(record, out)}
+        places = {one.fingerprint: one.video for one in records.values() if out.fingerprint(one.video)}
+        absent = {one.video: one for one in records.values() if one.fingerprint and not out.fingerprint(one.video)}
+        moved = {video: places[one.fingerprint] for video, one in absent.items() if one.fingerprint in places}
+        store_rows(inputs)
         kinds: Counter[str] = Counter()
         with replacing(out.manifest) as partial, partial.open("w", encoding="utf-8") as file:
-            for row in _rows(inputs, records):
+            for row in _rows(out, records, moved):
                 kinds["with poses" if "poses" in row else "without poses"] += 1
                 file.write(json.dumps(row) + "\n")
+        records = {
+            key: one for key, one in records.items() if one.video not in moved and (one.fingerprint or key in keys)
+        }
         write_text(out.path / "verdicts.jsonl", "".join(json.dumps(asdict(one)) + "\n" for one in records.values()))
         _draw_sheet(list(records.values()), out)
 
@@ -40,6 +48,7 @@ def write_results(inputs: Inputs, jobs: list[Job]) -> dict[str, Any]:
             "reasons": dict(reasons.most_common()),
             "rows": {kind: kinds[kind] for kind in ("with poses", "without poses")},
             "waiting": len(keys - records.keys()),
+            "absent": sorted(absent.keys() - moved.keys() - {job.video for job in jobs}),
         }
         write_text(out.path / "summary.json", json.dumps(summary, indent=1) + "\n")
     return summary
@@ -63,26 +72,26 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
-def _is_current(record: Record, out: OutputFolder, is_named: bool) -> bool:
-    """A video that this run names, but this machine lacks, may be on another shard's."""
-    now = out.fingerprint(record.video)
-    return record.verdict is not None and (is_named if now is None else now == record.fingerprint)
+def _is_current(record: Record, out: OutputFolder) -> bool:
+    """A video that is not here may have moved, or be on another shard's machine, so its poses are kept."""
+    return record.verdict is not None and out.fingerprint(record.video) in (None, record.fingerprint)
 
 
-def _rows(inputs: Inputs, records: dict[str, Record]) -> Iterator[dict[str, Any]]:
+def _rows(out: OutputFolder, records: dict[str, Record], moved: dict[str, str]) -> Iterator[dict[str, Any]]:
     """A row takes its clip's first segment, since its poses count from its first frame. Others get pose-only rows."""
     used = set()
-    for row, job in inputs.rows():
-        if job and (record := records.get(job.key)) and record.poses:
+    for row, key in stored_rows(out.path, moved):
+        if key and (record := records.get(key)) and record.poses:
             used.add(record.poses[0])
-            row = {key: value for key, value in row.items() if key.lower() not in ("is_metric", "pose_convention")}
+            row = {name: value for name, value in row.items() if name.lower() not in ("is_metric", "pose_convention")}
             yield row | {"poses": record.poses[0], "is_metric": False}
-        elif not job or any(key.lower() in ("messages", "conversations") for key in row):
+        elif not key or any(name.lower() in ("messages", "conversations") for name in row):
             yield row
     for record in records.values():
-        for file in record.poses:
+        for file in record.poses if record.video not in moved else ():
             if file not in used:
-                yield {"video": record.video, "poses": file, "is_metric": False, "source": record.source}
+                row = {"video": record.video, "poses": file, "is_metric": False, "source": record.source}
+                yield row | ({"frame_rate": record.frame_rate} if record.frame_rate else {})
 
 
 def _draw_sheet(records: list[Record], out: OutputFolder) -> None:
@@ -102,5 +111,4 @@ def _draw_sheet(records: list[Record], out: OutputFolder) -> None:
         panel.set_title(title, fontsize=9, parse_math=False)
     heading = f"{len(shown)} of {len(paths)} accepted paths, each at its own scale; arrows show where the camera looks"
     figure.suptitle(heading, y=1 - 0.02 / rows)
-    with replacing(out.path / "contact-sheet.png") as partial:
-        figure.savefig(partial, format="png")
+    save_figure(figure, out.path / "contact-sheet.png")

@@ -6,9 +6,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from ..calibration import check_intrinsics
 from ..cuts import find_cuts
 from ..datasets.rows import clip_bounds
-from ..frames import Selection
+from ..frames import FrameSource, Selection
 from ..sampling import indices_at_rate
 from ..trajectory import Trajectory
 from ..video import open_video
@@ -18,35 +19,35 @@ from .quality import usable
 from .records import REJECTED, Part, Rejection
 from .settings import AnnotationSettings
 
+MAX_OFF_CENTRE = 0.1  # of a given principal point, over the side
 MAX_FRAMES = 600  # for the engine at once. An engine's time and memory grow faster than the number of frames
 
 
-def open_range(video: Path, first: int, last: int) -> Selection:
-    return Selection(open_video(video), np.arange(first, last + 1))
+def open_range(source: FrameSource, first: int, last: int) -> Selection:
+    return Selection(source, np.arange(first, last + 1))
+
+
+def open_job(video: Path, job: Job) -> FrameSource:
+    return open_video(video, frame_rate=job.bounds.get("frame_rate"))
 
 
 def measure(video: Path, job: Job, settings: AnnotationSettings) -> tuple[int, int, float]:
     """The clip's first and last frame, and its seconds."""
-    source = open_video(video)
+    source = open_job(video, job)
     first, last = clip_bounds(job.bounds, source)
-    seconds = _checked_seconds(open_range(video, first, last), settings)
+    seconds = _checked_seconds(open_range(source, first, last), settings)
     if job.intrinsics is not None:
-        height, width = source.size_hw
-        cx, cy = job.intrinsics[0][2], job.intrinsics[1][2]
-        if not (abs(cx / width - 0.5) <= 0.1 and abs(cy / height - 0.5) <= 0.1):
-            raise ValueError(
-                f"the intrinsics put the centre at ({cx:g}, {cy:g}), but {video.name} is {width} wide and {height} "
-                "high when upright; give them in those pixels"
-            )
+        check_intrinsics(np.array(job.intrinsics), source.size_hw, video.name, MAX_OFF_CENTRE)
     return first, last, seconds
 
 
-def split(video: Path, first: int, last: int, settings: AnnotationSettings) -> tuple[list[int], list[Part]]:
+def split(video: Path, job: Job, first: int, last: int, settings: AnnotationSettings) -> tuple[list[int], list[Part]]:
     """The cuts, and the parts between them."""
-    cuts = [first + cut for cut in find_cuts(open_range(video, first, last), settings.cuts)]
+    source = open_job(video, job)
+    cuts = [first + cut for cut in find_cuts(open_range(source, first, last), settings.cuts)]
     parts = []
     for start, stop in pairwise([first, *cuts, last + 1]):
-        shot = open_range(video, start, stop - 1)
+        shot = open_range(source, start, stop - 1)
         try:
             if cuts and not settings.keep_shots:
                 raise Rejection("scene cuts", f"{len(cuts)}, first at frame {cuts[0]}; --keep-shots takes each shot")
@@ -64,10 +65,11 @@ def pose(
     video: Path, job: Job, part: Part, engine: Engine, settings: AnnotationSettings
 ) -> tuple[list[Trajectory], int]:
     """The part's segments, each in the world of its own first camera, and how many frames the engine saw."""
-    indices = part.start_frame + _sampled(open_range(video, part.start_frame, part.end_frame), settings)
+    source = open_job(video, job)
+    indices = part.start_frame + _sampled(open_range(source, part.start_frame, part.end_frame), settings)
     intrinsics = None if job.intrinsics is None else np.array(job.intrinsics)
     with TemporaryDirectory() as folder:
-        paths = usable(engine(open_video(video), indices, intrinsics, Path(folder)), len(indices), settings)
+        paths = usable(engine(source, indices, intrinsics, Path(folder)), len(indices), settings)
     return [path.starting_at(np.eye(4)) for path in paths], len(indices)
 
 

@@ -5,19 +5,25 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..frames import natural_key
+from ..frame_folders import natural_key
+from ..spelling import check_names
 from . import arkitscenes, euroc, kitti, paired, reconstructions, scannet, scannetpp, sintel, small, tum, vipe, wai
 from .record import PosedClip
 
+READ_OPTIONS = ("intrinsics", "is_metric", "pose_convention", "frame_rate")
 # Each takes a path, and returns a way to read it if the layout is its own. The most particular layouts come first.
 FINDERS: tuple[Callable[[Path], Callable[[], PosedClip] | None], ...] = (
     *(scannet.find, scannetpp.find, arkitscenes.find, wai.find, vipe.find, tum.find, sintel.find, kitti.find),
     *(euroc.find, small.find_tartanair, small.find_3dmatch, small.find_deepvideomvs),
-    *(reconstructions.find_transforms, reconstructions.find_colmap, paired.find),
+    *(reconstructions.find_transforms, reconstructions.find_colmap),
 )
 
 
 def find_reader(path: Path) -> Callable[[], PosedClip] | None:
+    return _find_layout(path) or paired.find(path)
+
+
+def _find_layout(path: Path) -> Callable[[], PosedClip] | None:
     return next(filter(None, (find(path) for find in FINDERS)), None)
 
 
@@ -26,6 +32,7 @@ def read_posed_clip(path: str | Path, poses: str | Path | None = None, **options
 
     `options` are those of `paired.read`. Frames whose pose is not finite are left out.
     """
+    check_names(options, READ_OPTIONS)
     path = Path(path).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"{path}: no such file or folder; check the path.")
@@ -46,13 +53,18 @@ def read_posed_clip(path: str | Path, poses: str | Path | None = None, **options
 
 def find_posed_clips(root: Path) -> Iterator[Path]:
     """Every sequence at or below `root`, in natural order."""
-    if (pose_files := vipe.pose_files(root)) and len(pose_files) > 1:
-        yield from pose_files
-    elif len(videos := paired.videos_with_poses(root)) > 1:
-        yield from videos
-    elif find_reader(root):
+    if not root.is_dir():
+        yield from [root] if find_reader(root) else []
+        return
+    pose_files = vipe.pose_files(root)
+    if not pose_files and _find_layout(root):  # a data set's subfolders are parts of it
         yield root
-    elif root.is_dir():
-        for name in sorted((entry.name for entry in os.scandir(root) if entry.is_dir()), key=natural_key):
-            if name[0] != "." and not sintel.is_duplicate(root / name):
-                yield from find_posed_clips(root / name)
+        return
+    videos = paired.videos_with_poses(root)
+    is_clip = not pose_files and not videos and paired.find_unnamed(root) is not None
+    yield from [root] if is_clip or len(pose_files) == 1 else pose_files
+    yield from videos
+    for name in sorted((entry.name for entry in os.scandir(root) if entry.is_dir()), key=natural_key):
+        is_part = (is_clip and name in paired.FRAME_FOLDERS) or sintel.is_duplicate(root / name)
+        if name[0] != "." and not is_part:
+            yield from find_posed_clips(root / name)

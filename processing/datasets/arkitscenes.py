@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..files import read_table
-from ..frames import FrameLoader, ImageSequence, list_images
+from ..frame_folders import list_images
+from ..frames import FrameLoader, ImageSequence
 from ..matrices import from_quaternions, interpolate, inverse, pinhole
+from ..tables import read_table
 from ..trajectory_files import read_arrays
 from .common import Reader, depth_reader, first_existing, stored_frames
 from .record import PosedClip, posed_clip
@@ -46,7 +47,7 @@ def read_processed(metadata: Path) -> PosedClip:
 
 def read_raw(images: Path) -> PosedClip:
     folder = images.parent
-    table = read_table(folder / "lowres_wide.traj")[0]
+    table = read_table(folder / "lowres_wide.traj")
     track = inverse(from_quaternions(Rotation.from_rotvec(table[:, 1:4]).as_quat(), table[:, 4:]))
     track_times = table[:, 0].round(3)
     cameras = {round(_time(file) * 1000): file for file in (folder / f"{images.name}_intrinsics").glob("*.pincam")}
@@ -56,7 +57,7 @@ def read_raw(images: Path) -> PosedClip:
         camera = next((cameras[millisecond + slip] for slip in (0, -1, 1) if millisecond + slip in cameras), None)
         if camera and track_times[0] <= _time(file) <= track_times[-1]:
             files.append(file)
-            values.append(read_table(camera)[0][0])
+            values.append(read_table(camera)[0])
     frames = TurnedImages(files, str(folder), [_time(file) for file in files], use_exif=False)
     camera_from_world = inverse(interpolate(track_times, track, frames.timestamps))
 

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from ...extras import require_extra
-from ..files import read_table
-from ..frames import ImageSequence
+from ..frames import FrameSource, ImageSequence
+from ..tables import read_table
 from .record import PosedClip
 
 Reader = Callable[[], PosedClip]
@@ -25,10 +25,21 @@ def first_existing(folder: Path, *names: str) -> Path | None:
 
 def read_matrix(path: Path, side: int = 4) -> np.ndarray:
     """The top left `side` x `side` of a matrix in a text file."""
-    table = read_table(path)[0]
+    table = read_table(path)
     if table.size not in (9, 16) or table.size < side**2:
         raise ValueError(f"{path} holds {table.size} numbers; it should hold a {side}x{side} matrix.")
     return table.reshape(int(table.size**0.5), -1)[:side, :side]
+
+
+def resized_intrinsics(intrinsics: np.ndarray, size_hw: tuple[int, int], frames: FrameSource) -> np.ndarray:
+    """For frames that were shrunk or enlarged after cameras of `size_hw` were found."""
+    (height, width), (new_height, new_width) = size_hw, frames.size_hw
+    if (height - width) * (new_height - new_width) < 0:
+        raise ValueError(
+            f"{frames.name} is {new_width} wide and {new_height} high when upright, but its cameras are {width} by "
+            f"{height}; give the frames that the poses were found on."
+        )
+    return intrinsics * np.array([[new_width / width], [new_height / height], [1]])
 
 
 def depth_reader(file_of: Callable[[int], Path | None], per_unit: float = 1.0) -> Callable[[int], np.ndarray | None]:

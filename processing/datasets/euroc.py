@@ -7,7 +7,7 @@ import numpy as np
 import yaml
 
 from ..files import read_text
-from ..frames import list_images
+from ..frame_folders import list_images
 from ..matrices import interpolate, inverse, pinhole
 from ..trajectory import Trajectory
 from .common import Reader, stored_frames

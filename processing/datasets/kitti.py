@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..files import read_table, split_fields, text_lines
-from ..frames import list_images
+from ..files import text_lines
+from ..frame_folders import list_images
 from ..matrices import inverse
+from ..tables import read_table, split_fields
 from ..trajectory import Trajectory
 from .common import Reader, first_existing, stored_frames
 from .record import PosedClip, posed_clip
@@ -30,5 +31,5 @@ def read(images: Path, poses: Path) -> PosedClip:
     camera_from_world = inverse(Trajectory.load(poses).world_from_camera)
     camera_from_world[:, 0, 3] += projection[0, 3] / projection[0, 0]  # the poses are those of camera 0
     has_times = (folder / "times.txt").is_file()
-    times = read_table(folder / "times.txt")[0][:, 0] if has_times else np.arange(len(files)) / FPS
+    times = read_table(folder / "times.txt")[:, 0] if has_times else np.arange(len(files)) / FPS
     return posed_clip("kitti", stored_frames(files, folder, times), camera_from_world, projection[:, :3], True)

@@ -3,12 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..files import text_lines
-from ..trajectory_files import read_json
+from ..files import read_json, text_lines
+from ..video import VIDEO_SUFFIXES
+from . import find_posed_clips
+from .common import first_existing
+from .row_keys import OPTIONS, unused_keys
 
 FORMAT_VERSION = 1
 PUBLISHED_NAMES = (
@@ -20,14 +23,6 @@ PUBLISHED_NAMES = (
 )
 _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
 _PLACEHOLDER = re.compile(r"<(?:image|video)>\s?")
-_OPTIONS = {
-    "is_metric": bool,
-    "pose_convention": str,
-    "intrinsics": list | str,
-    **dict.fromkeys(("start_frame", "end_frame", "current_observation_frame"), int),
-    **dict.fromkeys(("start", "end"), int | float),
-}
-_MISSPELT = {"pose": "poses", "trajectory": "poses", "message": "messages", "videos": "video", "metric": "is_metric"}
 
 Row = dict[str, Any]
 
@@ -53,18 +48,42 @@ def as_object(record: Any) -> dict[str, Any]:
     return record
 
 
-def parse_row(record: Any, root: str) -> Row:
-    """One form for all: full paths, `images` as a list, and message contents as lists of text, with None for media."""
-    record = {key.lower(): value for key, value in as_object(record).items() if value is not None and value != ""}
-    for key in _MISSPELT.keys() & record.keys():
-        if _MISSPELT[key] not in record:
-            raise ValueError(f"unknown key {key!r}; write {_MISSPELT[key]!r}")
+def records_at(path: Path) -> tuple[Iterable[tuple[str, Any]], Path]:
+    """Those of a manifest, of a folder that has one, or of the sequences in a folder; and where their paths start."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path}: no such manifest or data set folder; correct the path (see docs/data.md).")
+    if path.is_file() and _is_sequence(path):
+        return [(str(path), {"video": path.name})], path.parent
+    if manifest := path if path.is_file() else first_existing(path, *PUBLISHED_NAMES):
+        return manifest_records(manifest), manifest.parent
+    if not (found := list(find_posed_clips(path))):
+        raise ValueError(f"{path} holds neither a manifest nor a posed sequence in a known layout; see docs/data.md.")
+    return ((str(clip), {"video": os.path.relpath(clip, path)}) for clip in found), path
+
+
+def _is_sequence(file: Path) -> bool:
+    return file.suffix.lower() in (*VIDEO_SUFFIXES, ".npz") or file.name.startswith("transforms")
+
+
+def parse_row(record: Any, root: str, unused: set[str] | None = None) -> Row:
+    """One form for all: full paths, `images` as a list, and message contents as lists of text, with None for media.
+
+    The keys of metadata, which has no effect, are added to `unused`.
+    """
+    record = {key.lower(): value for key, value in as_object(record).items() if value not in (None, "", [])}
+    metadata = unused_keys(record)
+    if unused is not None:
+        unused.update(metadata)
+    if "videos" in record:
+        record["video"], *others = record["videos"] if isinstance(record["videos"], list) else [record["videos"]]
+        if others:
+            raise ValueError(f"the row has {1 + len(others)} videos; give one to a row")
     if not isinstance(version := record.get("format_version", 1), int) or version > FORMAT_VERSION:
         raise ValueError(f"manifest format version {version} is newer than this release; upgrade cambrian-p")
 
-    row: Row = {key: record[key] for key in _OPTIONS.keys() & record.keys()}
+    row: Row = {key: record[key] for key in OPTIONS.keys() & record.keys()}
     for key, value in row.items():
-        if not isinstance(value, _OPTIONS[key]):  # type: ignore[arg-type]
+        if not isinstance(value, OPTIONS[key]):
             raise ValueError(f"{key} cannot be {value!r}; see docs/data.md for its form")
     images = record.get("images", record.get("image", []))
     images = images if isinstance(images, list) else [images]
@@ -78,7 +97,8 @@ def parse_row(record: Any, root: str) -> Row:
     row["source"] = str(record.get("source") or record.get("source_dataset") or first_path.partition("/")[0])
 
     if turns := record.get("messages") or record.get("conversations"):
-        row["messages"] = _messages(turns, media, has_placeholders="messages" not in record)
+        _check_media_items(turns, record)
+        row["messages"] = _messages(turns, media, "messages" not in record or _tags(turns) == media)
     if "poses" not in row and "video" in row and ("messages" not in row or record.get("loading_type") == "rec"):
         row["poses"] = row["video"]  # a data set's folder holds both
     if "poses" in row:
@@ -86,6 +106,11 @@ def parse_row(record: Any, root: str) -> Row:
     elif "messages" not in row:
         raise ValueError("the row has neither messages nor poses, so there is nothing to learn from it")
     return row
+
+
+def describe_unused(keys: set[str]) -> list[str]:
+    """One line, or none."""
+    return [f"These columns are not used: {', '.join(sorted(keys))}"] if keys else []
 
 
 def conversation_of(row: Row, video: Any) -> list[dict[str, Any]]:
@@ -103,6 +128,27 @@ def _resolve(path: Any, root: str) -> str:
     if not isinstance(path, str):
         raise ValueError(f"{str(path)[:40]} should be a path")
     return os.path.join(root, os.path.expanduser(path.replace("\\", "/")))
+
+
+def _tags(turns: Any) -> list[str]:
+    """The `<image>` and `<video>` tags in the user's turns. They are mere text unless they match the row's media."""
+    texts = [turn.get("content") for turn in _dictionaries(turns) if str(turn.get("role")).lower() == "user"]
+    return [tag for text in texts if isinstance(text, str) for tag in re.findall("<(image|video)>", text)]
+
+
+def _check_media_items(turns: Any, record: dict[str, Any]) -> None:
+    """An item of a message only marks a place. A file or an option of its own would be ignored."""
+    given = [record.get(key) for key in ("video", "image", "images")]
+    files = [file for one in given for file in (one if isinstance(one, list) else [one])]
+    for turn in _dictionaries(turns):
+        for item in _dictionaries(turn.get("content")):
+            for key, value in item.items():
+                if key not in ("type", "text") and value is not None and value not in files:
+                    raise ValueError(f"a message has {key!r} in its content; give media and options as the row's keys")
+
+
+def _dictionaries(items: Any) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def _messages(turns: Any, media: list[str], has_placeholders: bool) -> list[dict[str, Any]]:

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from ..colmap import is_colmap_model, read_colmap
+from ..files import read_json
 from ..matrices import inverse
-from ..trajectory_files import frame_intrinsics, from_transforms, read_json
-from .common import Reader, depth_reader, first_existing, stored_frames
+from ..trajectory_files import frame_intrinsics, from_transforms
+from .common import Reader, depth_reader, first_existing, resized_intrinsics, stored_frames
 from .record import PosedClip, posed_clip
 
 
@@ -24,6 +25,8 @@ def read_transforms(file: Path) -> PosedClip:
     frames = stored_frames([path if path.suffix else path.with_suffix(".png") for path in files], folder)
     size = {} if "w" in records[0] else dict(zip("hw", frames.size_hw, strict=True))
     intrinsics = np.array([frame_intrinsics(size | record) for record in records])
+    if values["size_hw"] is not None:
+        intrinsics = resized_intrinsics(intrinsics, values["size_hw"], frames)
     depth = depth_reader(lambda index: folder / records[index].get("depth_file_path", ""), 1000)
     return posed_clip(
         "transforms", frames, inverse(values["world_from_camera"]), intrinsics, values["is_metric"], depth=depth
@@ -43,7 +46,5 @@ def find_colmap(path: Path) -> Reader | None:
 def read_colmap_clip(folder: Path, images: Path) -> PosedClip:
     model = read_colmap(folder)
     frames = stored_frames([images / name for name in model.names], images)
-    scale = np.array([[frames.size_hw[1] / model.size_hw[1]], [frames.size_hw[0] / model.size_hw[0]], [1]])
-    return posed_clip(
-        "colmap", frames, model.camera_from_world, scale * model.intrinsics, False
-    )  # images may be shrunk
+    intrinsics = resized_intrinsics(model.intrinsics, model.size_hw, frames)
+    return posed_clip("colmap", frames, model.camera_from_world, intrinsics, False)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..frames import FrameSource, ImageSequence
-from ..matrices import inverse, is_finite
+from ..matrices import check_rigid, inverse, is_finite
 from ..trajectory import Trajectory
 
 
@@ -77,13 +77,7 @@ def posed_clip(
     clip = clip.select(is_finite(camera_from_world))
     if not len(clip):
         raise ValueError(f"{frames.name} has no frame with a finite pose; check its pose files.")
-    rotation = clip.camera_from_world[:, :3, :3]
-    skew = np.abs(rotation @ rotation.transpose(0, 2, 1) - np.eye(3)).max((1, 2))
-    if len(wrong := np.flatnonzero((skew > 0.02) | (np.linalg.det(rotation) < 0))):
-        raise ValueError(
-            f"{frames.name}: the pose of frame {clip.frame_indices[wrong[0]]} is scaled, mirrored or not a pose; write "
-            "rigid transforms, row by row."
-        )
+    check_rigid(camera_from_world, frames.name)
     return clip
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..frames import list_images
+from ..frame_folders import list_images
 from ..matrices import inverse
 from ..trajectory_files import read_arrays
 from .common import Reader, depth_reader, read_matrix, stored_frames

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from ..colmap import read_colmap
-from ..frames import FrameSource, list_images
+from ..files import read_json
+from ..frame_folders import list_images
+from ..frames import FrameSource
 from ..matrices import inverse
-from ..trajectory_files import read_arrays, read_json
+from ..trajectory_files import read_arrays
 from ..video import open_video
 from .common import Reader, depth_reader, first_existing, stored_frames
 from .record import PosedClip, posed_clip

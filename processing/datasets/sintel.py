@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..frames import list_images
+from ..frame_folders import list_images
 from ..matrices import homogeneous
 from .common import Reader, depth_reader, stored_frames
 from .record import PosedClip, posed_clip

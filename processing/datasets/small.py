@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..files import read_table
-from ..frames import list_images
+from ..frame_folders import list_images
 from ..matrices import from_quaternions, homogeneous, inverse, pinhole
+from ..tables import read_table
 from .common import Reader, depth_reader, first_existing, read_matrix, stored_frames
 from .record import PosedClip, posed_clip
 
@@ -18,7 +18,7 @@ def find_tartanair(path: Path) -> Reader | None:
 
 
 def read_tartanair(folder: Path, side: str) -> PosedClip:
-    files, table = list_images(folder / f"image_{side}"), read_table(folder / f"pose_{side}.txt")[0]
+    files, table = list_images(folder / f"image_{side}"), read_table(folder / f"pose_{side}.txt")
     frames = stored_frames(files, folder, np.arange(len(files)) / 10)
     # Its cameras' axes are forward, right, down.
     world_from_camera = from_quaternions(table[:, 3:], table[:, :3])[:, :, [1, 2, 0, 3]]
@@ -50,7 +50,7 @@ def find_deepvideomvs(path: Path) -> Reader | None:
 
 
 def read_deepvideomvs(folder: Path) -> PosedClip:
-    files, poses = list_images(folder / "images"), homogeneous(read_table(folder / "poses.txt")[0])
+    files, poses = list_images(folder / "images"), homogeneous(read_table(folder / "poses.txt"))
     depth = depth_reader(lambda index: folder / "depth" / f"{files[index].stem}.png", 1000)
     intrinsics = read_matrix(folder / "K.txt", 3)
     return posed_clip("deepvideomvs", stored_frames(files, folder), inverse(poses), intrinsics, True, depth=depth)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..files import read_text, split_fields, text_lines
+from ..files import read_text, text_lines
 from ..matrices import inverse, nearest, pinhole
+from ..tables import split_fields
 from ..trajectory import Trajectory
 from .common import Reader, depth_reader, stored_frames
 from .record import PosedClip, posed_clip

@@ -24,6 +24,11 @@ def pose_files(path: Path) -> list[Path]:
     return sorted(path.glob("pose/*.npz")) if path.is_dir() else []
 
 
+def is_pose_file(path: Path) -> bool:
+    """Any `.npz` but our own."""
+    return path.suffix == ".npz" and path.is_file() and not read_arrays(path, ("world_from_camera",))
+
+
 def find(path: Path) -> Reader | None:
     files = pose_files(path)
     return partial(read_with_own_video, files[0]) if len(files) == 1 else None

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..files import read_json
 from ..matrices import inverse
-from ..trajectory_files import from_transforms, read_json
+from ..trajectory_files import from_transforms
 from .common import Reader, depth_reader, first_existing, stored_frames
 from .record import PosedClip, posed_clip
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..calibration import check_intrinsics, read_intrinsics
 from ..frames import FrameSource
-from ..matrices import as_pinhole
 from ..trajectory import Trajectory
-from ..video_file import VideoFile
 from .engine import Progress, measure_shots
 from .priors import Prior
 from .shots import Shot
@@ -64,9 +63,9 @@ class Reconstruction:
 def reconstruct(
     source: FrameSource, prior: Prior, known: LensPrior, cuts: bool = True, progress: Progress = lambda share: None
 ) -> Reconstruction:
-    """Measure every frame. With `cuts`, a video file is split at its scene cuts."""
-    indices = np.arange(len(source))
-    shots = measure_shots(source, indices, prior, known, cuts and isinstance(source, VideoFile), progress)
+    """Measure every frame of the span. With `cuts`, a video is split at its scene cuts."""
+    indices = np.array(source.span)
+    shots = measure_shots(source, indices, prior, known, cuts and source.may_have_cuts, progress)
     return Reconstruction(source, shots, prior.path.is_metric)
 
 
@@ -74,11 +73,13 @@ def lens_prior(
     source: FrameSource, intrinsics: ArrayLike | None = None, distortion: ArrayLike | None = None
 ) -> LensPrior:
     """From what a user knows of the camera. `refine` describes the arguments."""
-    sizes_hw, counts = np.unique(source.sizes_hw(np.arange(len(source))), axis=0, return_counts=True)
+    sizes_hw, counts = np.unique(source.sizes_hw(np.array(source.span)), axis=0, return_counts=True)
     height, width = sizes_hw[counts.argmax()].tolist()  # photographs may differ
     lens = Lens.usual(working_size((height, width)))
     if intrinsics is not None:
-        lens = lens.with_intrinsics(_checked_intrinsics(intrinsics, (height, width), source.name), (height, width))
+        matrix = read_intrinsics(intrinsics)
+        check_intrinsics(matrix, (height, width), source.name, MAX_OFF_CENTRE)
+        lens = lens.with_intrinsics(matrix, (height, width))
     if distortion is not None:
         values = np.array(distortion, float).ravel()
         if not (1 <= len(values) <= 5 and np.isfinite(values).all()):
@@ -87,14 +88,3 @@ def lens_prior(
             raise ValueError("Distortion holds only with the intrinsics that it was measured with; give those too.")
         lens = replace(lens, distortion=np.pad(values, (0, 5 - len(values))))
     return LensPrior.of(lens, intrinsics is not None, distortion is not None)
-
-
-def _checked_intrinsics(intrinsics: ArrayLike, size_hw: tuple[int, int], name: str) -> np.ndarray:
-    matrix = as_pinhole(np.array(intrinsics, float))
-    (height, width), (cx, cy) = size_hw, matrix[:2, 2]
-    if max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > MAX_OFF_CENTRE:
-        raise ValueError(
-            f"The intrinsics put the centre at ({cx:g}, {cy:g}), but {name} is {width} wide and {height} high "
-            "when upright; give them in those pixels."
-        )
-    return matrix

@@ -1,13 +1,16 @@
 """Making a camera path agree with the video's pixels."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..frame_folders import numbers_in_names
 from ..frames import FrameSource
 from ..matrices import is_finite, nearest
-from ..trajectory import Trajectory
+from ..pairing import match_frames
+from ..trajectory import StoredTrajectory, Trajectory
 from ..video import open_video
 from .engine import Progress, measure_shots
 from .priors import Prior
@@ -54,10 +57,16 @@ def refine(
 
 
 def _numbered(trajectory: Trajectory, source: FrameSource) -> Trajectory:
-    """With the right `frame_indices`. A TUM or KITTI file has none, and its rows are counted from 0 on loading."""
+    """With the right `frame_indices`. Other programs' files have none, but may name their images or give times."""
     indices, times = trajectory.frame_indices, trajectory.timestamps
     if not len(trajectory):
         raise ValueError("The trajectory has no poses; give one or more.")
+    if trajectory.frame_names is not None:
+        numbers = numbers_in_names(trajectory.frame_names.tolist())
+        is_ours = trajectory.frame_sizes_hw is not None
+        stored = StoredTrajectory(Path("The trajectory"), trajectory, False, is_ours, numbers)
+        rows, indices = match_frames(stored, source)
+        return replace(trajectory[rows], frame_indices=indices)
     if np.array_equal(indices, np.arange(len(indices))) and len(indices) != len(source) and trajectory.size_hw is None:
         indices, gaps = nearest(times, source.timestamps)
         has_times = not np.array_equal(times, trajectory.frame_indices)

@@ -9,9 +9,11 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from ..files import check_unused, replacing, write_text
+from ..files import write_text
 from ..frames import FrameSource
+from ..images import deep_pixels, open_image
 from ..matrices import inverse
+from ..outputs import check_new_folder, new_folder
 from ..trajectory import Trajectory
 from ..trajectory_files import to_transforms
 from .mapping.map import Map, observations_of
@@ -22,6 +24,7 @@ from .tracking.patches import is_corner
 from .tracking.pictures import is_turned
 
 USUAL_IMAGES = 300  # of a video, unless it has more keyframes than that
+READABLE = (".jpg", ".jpeg", ".png")
 MAX_ERROR = 2.0  # pixels of the source frames, for an observation to be kept
 MIN_ANGLE = np.radians(1)  # between the rays to a point; with less its depth is a guess
 
@@ -41,15 +44,18 @@ def save_scene(reconstruction: Reconstruction, folder: str | Path, indices: np.n
         indices: The frames to choose from. By default all of a folder's, and a few hundred of a video's.
     """
     folder, source = Path(folder), reconstruction.source
-    check_unused(folder)
+    check_new_folder(folder)
     shot, map, rows = _largest_world(reconstruction, indices)
-    left_out = (len(source) if indices is None else len(indices)) - len(rows)
+    left_out = (len(source.span) if indices is None else len(indices)) - len(rows)
     if indices is None and not source.files(shot.indices[:1]):
         rows = _thinned(rows, shot.keyframes)
     shot = replace(shot, lens=shot.lens.without_k3())  # nerfstudio and gsplat read no camera model that has it
     path = reconstruction.shot_trajectory(shot, rows, guess_focal=True).with_files(source)
     if path.frame_names is None:
         path = replace(path, frame_names=np.array([f"frame_{index:06d}.jpg" for index in path.frame_indices]))
+    else:  # other tools read only these two kinds of file
+        names = [name if name.lower().endswith(READABLE) else f"{Path(name).stem}.png" for name in path.frame_names]
+        path = replace(path, frame_names=np.array(names))
     path = replace(path, frame_sizes_hw=source.sizes_hw(path.frame_indices), frame_folder=None)
     cloud, seen = _points(shot, map, rows, path)
     # The same world as the trajectory's, which is that of the shot's first chosen camera.
@@ -60,14 +66,12 @@ def save_scene(reconstruction: Reconstruction, folder: str | Path, indices: np.n
     if not len(cloud.xyz):
         raise ValueError(f"No point of {source.name} is seen from two of the chosen frames; choose more frames.")
 
-    with replacing(folder) as partial:
+    with new_folder(folder) as partial:
         cloud = replace(cloud, rgb=_write_images(source, path, seen, len(cloud.xyz), partial / "images"))
         write_binary_colmap(partial / "sparse" / "0", path, cloud, seen)
         write_ply(partial / "points.ply", cloud)
         transforms = to_transforms(path, partial / "transforms.json") | {"ply_file_path": "points.ply"}
         write_text(partial / "transforms.json", json.dumps(transforms, indent=1) + "\n")
-        if folder.exists():
-            folder.rmdir()  # Windows renames nothing onto a folder, even an empty one
     return SceneSummary(len(path), left_out, len(cloud.xyz), float(cloud.errors.mean()))
 
 
@@ -163,5 +167,6 @@ def _write_images(source: FrameSource, path: Trajectory, seen: Sightlines, num_p
 
 def _is_plain(file: Path, name: str) -> bool:
     """Whether a copy will do. Tools differ on whether they turn a picture as its EXIF tag says."""
-    with Image.open(file) as image:
-        return file.name == name and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    with open_image(file) as image:
+        is_ordinary = file.name == name and deep_pixels(image) is None
+        return is_ordinary and image.getexif().get(ExifTags.Base.Orientation, 1) == 1

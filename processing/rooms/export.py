@@ -8,7 +8,9 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from ..files import replacing
+from ..files import MAKER, has_our_mark, replacing
+from ..outputs import check_output
+from ..trajectory_files import was_written_here
 from ..video_file import ONE_THREAD
 from .questions import room_questions
 from .room import Room
@@ -18,6 +20,7 @@ def write_video(room: Room, path: Path) -> None:
     if room.size_hw[0] % 2 or room.size_hw[1] % 2:
         raise ValueError(f"H.264 needs an even height and width; got {room.size_hw[0]} and {room.size_hw[1]}.")
     with replacing(path) as partial, av.open(str(partial), "w") as container:
+        container.metadata["comment"] = MAKER
         stream = container.add_stream("libx264", rate=room.fps, options={"crf": "20", "preset": "veryfast"})
         stream.codec_context.height, stream.codec_context.width = room.size_hw
         for pixels in room.stream(range(len(room)), lambda _, frame: frame):
@@ -26,6 +29,15 @@ def write_video(room: Room, path: Path) -> None:
             )
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+
+
+def check_room_files(folder: Path, split: str, seeds: range) -> None:
+    """That `write_room` would replace only what an unfinished run of it left."""
+    for stem in (f"{split}-room-{seed}" for seed in seeds):
+        check_output(video := folder / f"{stem}.mp4", has_our_mark)
+        check_output(folder / f"{stem}.json", was_written_here)
+        if not video.exists():
+            check_output(folder / f"{stem}-depth")
 
 
 def write_room(room: Room, folder: Path, depth: bool = False) -> list[dict[str, Any]]:

@@ -1,11 +1,15 @@
 """The `cambrian-p` command."""
 
 import argparse
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 
 from .commands import annotate, app, data, demo, evaluation, export, infer, train
+from .processing.spelling import nearest_name
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -24,9 +28,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "overrides" in args:
         args.overrides = overrides
     elif overrides:
-        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+        nearest = nearest_name(overrides[0].partition("=")[0], _flags(parser, sys.argv[1:] if argv is None else argv))
+        parser.error(
+            f"unrecognized arguments: {' '.join(overrides)}" + (f"; did you mean {nearest}?" if nearest else "")
+        )
     try:
-        return args.run(args) or 0
+        with _stopping_cleanly():
+            return args.run(args) or 0
     except (ValueError, OSError, MemoryError, ImportError) as error:
         if args.traceback:
             raise
@@ -34,3 +42,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """`kill` and job schedulers send SIGTERM, which by default ends Python without removing unfinished files."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def _flags(parser: argparse.ArgumentParser, words: Sequence[str]) -> list[str]:
+    """Those of the command that `words` name."""
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            return _flags(next(action.choices[word] for word in words if word in action.choices), words)
+    return [flag for action in parser._actions for flag in action.option_strings]

@@ -10,14 +10,14 @@ import torch
 from numpy.typing import ArrayLike
 
 from .defaults import ASK_MODEL, MAX_NEW_TOKENS, POSE_MODEL
+from .lens import check_lens
 from .loading import load
-from .processing.cuts import with_cuts
+from .processing.cuts import find_cuts, with_cuts
 from .processing.frames import FrameSource
 from .processing.processing_cambrian_p import CambrianPProcessor
-from .processing.sampling import bridge_gaps, chosen_indices, uniform_indices
+from .processing.sampling import bridge_gaps, chosen_indices, spread_frames
 from .processing.trajectory import Trajectory
 from .processing.video import open_video
-from .processing.video_file import VideoFile
 from .results import Answers
 from .streaming import Fitted, Stream, window_length
 from .windows import WatchedVideo
@@ -41,8 +41,8 @@ class CambrianP:
         return cls(*load(name, dtype, device, **kwargs))
 
     def save_pretrained(self, folder: str | Path) -> None:
+        self.processor.save_pretrained(folder)  # first, as it has the most modules that could be refused
         self.model.save_pretrained(folder)
-        self.processor.save_pretrained(folder)
 
     @torch.inference_mode()
     def ask(
@@ -58,6 +58,10 @@ class CambrianP:
         intrinsics: ArrayLike | None = None,
         distortion: ArrayLike | None = None,
         progress: Callable[[float], object] = lambda share: None,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+        frame_rate: float | None = None,
         **sampling: Any,
     ) -> Answers:
         """Answer each question on its own. The model encodes the video once.
@@ -65,7 +69,7 @@ class CambrianP:
         Args:
             poses: Also give the camera's `trajectory`, as `poses()` does. A model without a pose head leaves that to
                 `nano`, unless `refine` is off. The model's own path is from the answers' pass if one window holds it.
-            refine, intrinsics, distortion, progress: As for `poses()`.
+            refine, intrinsics, distortion, progress, start, end, frame_rate: As for `poses()`.
             sampling: `generate()`'s settings for choosing tokens. Without any, decoding is greedy.
         """
         has_head = self.model.config.gives_poses
@@ -73,8 +77,10 @@ class CambrianP:
             self.model.require_pose_head()
         if poses and has_head:
             camera_tokens = True
-        clip = self.processor.clip(video, num_frames, fit=fit, camera_tokens=camera_tokens)
-        _check_lens_is_used(poses and refine, intrinsics, distortion)
+        clip = self.processor.clip(
+            video, num_frames, fit=fit, camera_tokens=camera_tokens, start=start, end=end, frame_rate=frame_rate
+        )
+        check_lens(clip.source, poses and refine, intrinsics, distortion)
         watched = self.watch(clip)
         answers = watched.ask(questions, max_new_tokens, **sampling)
         if not poses:
@@ -85,6 +91,8 @@ class CambrianP:
         poser = self if has_head else CambrianP.from_pretrained(POSE_MODEL, device="cpu")
         needed = len(self._bridged(clip.source, clip.indices))
         is_one_pass = has_head and needed <= min(len(clip.indices), window_length(self.model, self.processor))
+        if is_one_pass and (not refine or self.model.config.is_metric):  # as in `rough_path`
+            is_one_pass = not (clip.source.may_have_cuts and find_cuts(clip.source))
         own = watched.window.poses().with_files(clip.source) if is_one_pass else None
         if refine:
             measured = poser.reconstruct(
@@ -95,9 +103,19 @@ class CambrianP:
             answers.trajectory = own or self.poses(clip.source, len(clip.indices), fit=fit, refine=False)
         return answers
 
-    def watch(self, video: Any, num_frames: int | None = None, fit: str | None = None) -> WatchedVideo:
+    def watch(
+        self,
+        video: Any,
+        num_frames: int | None = None,
+        fit: str | None = None,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+        frame_rate: float | None = None,
+    ) -> WatchedVideo:
         """A video to `.ask` questions as they come. It is encoded for the first, and never again."""
-        return WatchedVideo(self.model, self.processor, self.processor.clip(video, num_frames, fit=fit))
+        clip = self.processor.clip(video, num_frames, fit=fit, start=start, end=end, frame_rate=frame_rate)
+        return WatchedVideo(self.model, self.processor, clip)
 
     def chat(self, conversation: Sequence[dict[str, Any]], max_new_tokens: int = MAX_NEW_TOKENS) -> str:
         """The greedy reply to any conversation that the processor takes: several turns, images or plain text."""
@@ -121,6 +139,9 @@ class CambrianP:
         intrinsics: ArrayLike | None = None,
         distortion: ArrayLike | None = None,
         progress: Callable[[float], object] = lambda share: None,
+        start: float | None = None,
+        end: float | None = None,
+        frame_rate: float | None = None,
     ) -> Trajectory:
         """The camera's path, for a video of any length. `iter_poses` describes the first options.
 
@@ -129,14 +150,14 @@ class CambrianP:
                 with `stream`, this is the model's own path.
             intrinsics, distortion, progress: As for `cambrian_p.refine`.
         """
-        source, refine = open_video(video), refine and not stream
-        _check_lens_is_used(refine, intrinsics, distortion)
+        source, refine = open_video(video, start, end, frame_rate), refine and not stream
+        check_lens(source, refine, intrinsics, distortion)
         if not refine:
             parts = self.iter_poses(
                 source, num_frames, fps=fps, all_frames=all_frames, fit=fit, stream=stream, cuts=cuts
             )
             return Trajectory.concatenate(list(parts))
-        wanted = chosen_indices(source.timestamps, num_frames, fps, all_frames)
+        wanted = chosen_indices(source, num_frames, fps, all_frames)
         return self.reconstruct(source, fit, cuts, intrinsics, distortion, progress).trajectory(wanted)
 
     def reconstruct(
@@ -148,26 +169,28 @@ class CambrianP:
         distortion: ArrayLike | None = None,
         progress: Callable[[float], object] = lambda share: None,
         path: Trajectory | None = None,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+        frame_rate: float | None = None,
     ) -> "Reconstruction":
         """All that refining finds: its `.trajectory()`, and the points that `cambrian_p.save_scene` writes.
 
         Args:
-            path: The model's own, if it is at hand already.
+            path: The model's own, if it is at hand already. `poses` describes the others.
         """
         # Numba takes a third of a second to import, which answers alone should not wait for.
         from .processing.reconstruction.priors import Prior
         from .processing.reconstruction.reconstruction import lens_prior, reconstruct
 
-        source = open_video(video)
+        source = open_video(video, start, end, frame_rate)
         known = lens_prior(source, intrinsics, distortion)
         return reconstruct(source, Prior.of(path or self.rough_path(source, fit, cuts)), known, cuts, progress)
 
     def rough_path(self, video: Any, fit: str | None = None, cuts: bool = True) -> Trajectory:
         """The model's own path, on frames as far apart as it was trained on. Refining starts from it."""
         source, config = open_video(video), self.model.config
-        indices = self._bridged(source, uniform_indices(len(source), max(self.processor.num_frames, 2)))
-        if config.trained_spacing and not source.has_clock:
-            indices = np.arange(len(source))
+        indices = self._bridged(source, spread_frames(source, max(self.processor.num_frames, 2)))
         # Refining finds the cuts itself. Here they only keep a window's metres right, and cost decoding all.
         parts = _track(self.stream(fit), source, indices.tolist(), live=False, cuts=cuts and config.is_metric)
         return Trajectory.concatenate(list(parts))
@@ -182,6 +205,9 @@ class CambrianP:
         fit: str | None = None,
         stream: bool = False,
         cuts: bool = True,
+        start: float | None = None,
+        end: float | None = None,
+        frame_rate: float | None = None,
     ) -> Iterator[Trajectory]:
         """The model's own path in pieces, as they become known. Frames are decoded as they are needed.
 
@@ -191,12 +217,14 @@ class CambrianP:
         Args:
             num_frames: This many, evenly spread; or give `fps` or `all_frames`.
             stream: Give each pose from the frames up to its own. With a causal head, that changes nothing.
-            cuts: In a video file, start a new segment at each scene cut.
+            cuts: Start a new segment at each scene cut. Pictures without a frame rate are not searched.
+            start, end: Use only this part, in seconds from the first frame. Frames keep their indices and times.
+            frame_rate: Frames a second, for pictures that have no times of their own.
         """
-        tracker, source = self.stream(fit), open_video(video)
-        wanted = chosen_indices(source.timestamps, num_frames, fps, all_frames)
+        tracker, source = self.stream(fit), open_video(video, start, end, frame_rate)
+        wanted = chosen_indices(source, num_frames, fps, all_frames)
         if wanted is None:
-            wanted = uniform_indices(len(source), self.processor.num_frames)
+            wanted = spread_frames(source, self.processor.num_frames)
         is_wanted = np.isin(np.arange(len(source)), wanted)
         for part in _track(tracker, source, self._bridged(source, wanted).tolist(), stream, cuts):
             if len(part := part[is_wanted[part.frame_indices]]):
@@ -213,13 +241,12 @@ class CambrianP:
         return Stream(self.model, self.processor, fit, fps, window)
 
     def _bridged(self, source: FrameSource, indices: np.ndarray) -> np.ndarray:
-        spacing = self.model.config.trained_spacing
-        return bridge_gaps(indices, source.timestamps, spacing) if spacing and source.has_clock else indices
-
-
-def _check_lens_is_used(is_refined: bool, intrinsics: ArrayLike | None, distortion: ArrayLike | None) -> None:
-    if not is_refined and (intrinsics is not None or distortion is not None):
-        raise ValueError("Only a refined path uses intrinsics and distortion; leave them out, or ask for one.")
+        """With frames in between, so that none are further apart than in training."""
+        if not (spacing := self.model.config.trained_spacing):
+            return indices
+        if not source.has_clock:  # any two could be too far apart, and too near does less harm
+            return np.arange(indices.min(), indices.max() + 1)
+        return bridge_gaps(indices, source.timestamps, spacing)
 
 
 def _track(tracker: Stream, source: FrameSource, indices: list[int], live: bool, cuts: bool) -> Iterator[Trajectory]:
@@ -235,7 +262,7 @@ def _track(tracker: Stream, source: FrameSource, indices: list[int], live: bool,
         tracker.finished.clear()
 
     tracker.begin(source.size_hw, source.timestamps[0])
-    if cuts and isinstance(source, VideoFile):
+    if cuts and source.may_have_cuts:
         frames = with_cuts(source, indices, fit)
     else:
         frames = ((frame, False) for frame in source.stream(indices, fit))

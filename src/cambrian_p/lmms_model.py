@@ -54,11 +54,12 @@ class CambrianPForLmms(lmms):
 
         for request in tqdm(requests, unit="question", leave=False, disable=None):
             prompt, settings, doc_to_visual, doc_id, task, split = request.args
-            keys.append(key := f"{task} {doc_id} {prompt}")
-            if key in answers:
-                continue
             tokens = self.max_new_tokens or settings.get("max_new_tokens", DEFAULT_TOKENS)
             row = _row(prompt, doc_to_visual(self.task_dict[task][split][doc_id]) or [])
+            name = f"{task} {doc_id} {prompt}"
+            keys.append(key := self.log.key(f"{name} {self.log.describe(row)}", tokens) if self.log else name)
+            if key in answers:
+                continue
             if "video" in row and "images" not in row:
                 by_video.setdefault((row["video"], tokens), {})[key] = row
             else:  # at once, so that only one question's pictures are in memory

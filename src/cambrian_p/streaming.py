@@ -1,26 +1,41 @@
 """Poses for frames as they arrive, on video of any length, in flat memory (paper, Section A.4)."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 
 from .defaults import MAX_NEW_TOKENS
 from .processing.fitting import check_fit
-from .processing.frames import to_rgb
+from .processing.images import to_rgb
 from .processing.joining import join_window, shared_frames
 from .processing.sampling import uniform_indices
 from .processing.trajectory import Trajectory
 from .results import Answers
 from .windows import EncodedFrame, Window, encode_frames, question_prompts
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Fitted = tuple[int, float, tuple[int, int], np.ndarray]  # a frame's index, time and source size, and its fitted pixels
 
 
 def window_length(model: Any, processor: Any) -> int:
     return max(model.config.trained_frames or processor.num_frames, 2)
+
+
+def _in_turn(method: Callable[Concatenate["Stream", P], T]) -> Callable[Concatenate["Stream", P], T]:
+    """Calls from several threads run one after another, since they share the stream's caches."""
+
+    @wraps(method)
+    def locked(stream: "Stream", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with stream._turn, torch.inference_mode():
+            return method(stream, *args, **kwargs)
+
+    return locked
 
 
 class Stream:
@@ -41,7 +56,9 @@ class Stream:
         self._shared = np.zeros((0, 4, 4))  # the poses of the frames that this window took over from the last
         self._kept: list[EncodedFrame] = []  # every `_stride`-th frame, for questions
         self._stride = 1
+        self._turn = threading.RLock()
 
+    @_in_turn
     def push(self, frames: Any, timestamps: Any = None) -> Trajectory:
         """Add a frame, or a list or array of them. Returns their poses, each from the frames up to its own."""
         is_several = isinstance(frames, list | tuple) or getattr(frames, "ndim", 0) == 4
@@ -64,7 +81,7 @@ class Stream:
         """The part of `push` that any thread may do."""
         return index, time, frame.shape[:2], self._layout.fit(frame, self.fit, self._size_hw)
 
-    @torch.inference_mode()
+    @_in_turn
     def add(self, fitted: Sequence[Fitted], live: bool) -> list[Trajectory]:
         """The rest of `push`. Without `live` nothing is returned, and the model waits for a whole window."""
         encoded = encode_frames(self.model, self._layout, [frame[3] for frame in fitted])
@@ -83,13 +100,13 @@ class Stream:
                 parts += [self._in_world(before + number + 1)[-1:] for number in range(len(new))]
         return parts
 
-    @torch.inference_mode()
+    @_in_turn
     def cut(self) -> None:
         """Start a new segment, with a world of its own, at the next frame."""
         if self._window.frames:
             self._close_window(is_cut=True)
 
-    @torch.inference_mode()
+    @_in_turn
     def trajectory(self) -> Trajectory:
         """The whole path so far, as the offline pass gives it. A bidirectional head refines earlier poses in it."""
         if not self.count:
@@ -97,7 +114,7 @@ class Stream:
         latest = [self._in_world()[len(self._shared) :]] if self._window.frames else []
         return Trajectory.concatenate(self.finished + latest)
 
-    @torch.inference_mode()
+    @_in_turn
     def ask(self, questions: str | Sequence[str], max_new_tokens: int = MAX_NEW_TOKENS, **sampling: Any) -> Answers:
         """Answer from the frames so far, without encoding them again. The stream goes on as if nothing was asked.
 

@@ -1,5 +1,6 @@
 """Frames that one pass of the model can hold: their tokens, their cache, their poses, and answers about them."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache
+from transformers import DynamicCache, GenerationConfig
 
 from .defaults import MAX_NEW_TOKENS
 from .modeling_cambrian_p.prefix import VideoPrefix
@@ -16,8 +17,11 @@ from .processing.clips import Clip, ClipMetadata
 from .processing.frames import FrameSource
 from .processing.processing_cambrian_p import to_trajectory
 from .processing.prompts import Prompt
+from .processing.spelling import check_names
 from .processing.trajectory import Trajectory
 from .results import Answers
+
+ASK_OPTIONS = ("num_frames", "poses", "fit", "camera_tokens", "refine", "start", "end", "frame_rate")  # to suggest
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ class Window:
         self.states += [torch.zeros(0)] * len(new) if states is None else states.unbind()
 
     def answer(self, prompts: list[Prompt], max_new_tokens: int, **sampling: Any) -> list[str]:
+        check_names(sampling, [*ASK_OPTIONS, *GenerationConfig().to_dict()])
         self.watch(prompts[0])
         endings = [torch.from_numpy(prompt.input_ids[len(self.prefix) :]) for prompt in prompts]
         answers = self.prefix.answer(endings, max_new_tokens, **sampling)
@@ -114,10 +119,11 @@ class Window:
 
 
 class WatchedVideo:
-    """One clip in one window, which later questions share."""
+    """One clip in one window, which later questions share. Threads that ask at once take turns."""
 
     def __init__(self, model: Any, processor: Any, clip: Clip) -> None:
         self.model, self.processor, self.clip = model, processor, clip
+        self._turn = threading.Lock()
 
     @cached_property
     def window(self) -> Window:
@@ -134,4 +140,5 @@ class WatchedVideo:
     @torch.inference_mode()
     def ask(self, questions: str | Sequence[str], max_new_tokens: int = MAX_NEW_TOKENS, **sampling: Any) -> Answers:
         prompts = question_prompts(self.processor, self.clip, questions, max_new_tokens)
-        return Answers(self.window.answer(prompts, max_new_tokens, **sampling), self.clip.indices.tolist())
+        with self._turn:
+            return Answers(self.window.answer(prompts, max_new_tokens, **sampling), self.clip.indices.tolist())

@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import SpaceCardData
 
 from ..extras import requirements
-from ..processing.files import check_unused, replacing
+from ..processing.outputs import new_folder
 
 _APP = """\
 import os
@@ -28,7 +28,6 @@ def write_space(out: Path, name: str, options: dict[str, Any], num_frames: int |
     """`options` go to `CambrianP.from_pretrained`."""
     if name != "nano" and (Path(name).exists() or Path(name).is_absolute()):
         raise ValueError(f"A Space cannot reach {name}; upload it with `cambrian-p export`, and give its Hub name.")
-    check_unused(out)
     card = SpaceCardData(title="Cambrian-P", sdk="gradio", sdk_version=version("gradio"), python_version="3.11")
     needed = requirements() + (requirements("quantize") if options["quantize"] else [])
     texts = {
@@ -36,7 +35,7 @@ def write_space(out: Path, name: str, options: dict[str, Any], num_frames: int |
         "app.py": _APP.format(name=name, options=options, num_frames=num_frames, max_upload_mb=max_upload_mb),
         "requirements.txt": "\n".join(needed) + "\n",
     }
-    with replacing(out.resolve()) as folder:
+    with new_folder(out) as folder:
         shutil.copytree(Path(__file__).parents[1], folder / "cambrian_p", ignore=shutil.ignore_patterns("__pycache__"))
         for file, text in texts.items():
             (folder / file).write_text(text, encoding="utf-8")

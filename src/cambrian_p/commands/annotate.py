@@ -45,6 +45,7 @@ def add_commands(commands: Any) -> None:
     add("--engine", "vipe needs CUDA and an environment of its own", choices=ENGINES)
     add("--fps", "frames to pose in each second", type=float, metavar="R")
     add("--intrinsics", "fx fy cx cy in pixels of the upright frames, or a text file", nargs="+", metavar="K")
+    add("--frame-rate", "frames a second of the folders of frames", type=float, metavar="R")
     add("--vipe-command", "ViPE's program", default="vipe", metavar="PATH")
     add("--vipe-pipeline", "ViPE's preset", metavar="NAME")
     add = group("quality")
@@ -105,6 +106,7 @@ def run_annotate(args: argparse.Namespace) -> None:
         out,
         args.root,
         args.intrinsics and numbers_or_file(args.intrinsics),
+        args.frame_rate,
     )
     if not (jobs := inputs.jobs()):
         raise ValueError(
@@ -132,6 +134,9 @@ def run_annotate(args: argparse.Namespace) -> None:
     print(summary_table(summary))
     rows = " and ".join(f"{count:,} {kind}" for kind, count in summary["rows"].items())
     print(f"Wrote {args.out / 'manifest.jsonl'} (rows: {rows}), verdicts.jsonl and contact-sheet.png")
+    if absent := summary["absent"]:
+        where = printable(str(out.locate(absent[0])))
+        print(f"{len(absent):,} earlier videos are gone, such as {where}. Their rows stay; name their new place.")
     if summary["waiting"]:
         print(f"{summary['waiting']:,} clips are left to other shards; the last to finish completes these files.")
     if any(counts["failed"] for counts in summary["sources"].values()):

@@ -64,6 +64,7 @@ def _mixture(recipe: dict[str, Any]) -> Any:
 def run_check(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
+    from ..processing.datasets.manifest import describe_unused
     from ..recipes.checking import bad_rows
     from ..recipes.mixture import count_kinds
 
@@ -72,11 +73,10 @@ def run_check(args: argparse.Namespace) -> int:
     problems = list(dict.fromkeys([*mixture.bad_rows, *bad_rows(rows)]))
     counts = count_kinds(mixture.table) | mixture.notes
     if args.json:
-        print(json.dumps({"rows": counts, "bad_rows": problems}))
+        print(json.dumps({"rows": counts, "bad_rows": problems, "unused_columns": sorted(mixture.unused_keys)}))
     else:
-        print(
-            *(f"{count:>9,} {kind}" for kind, count in (counts | {"bad": len(problems)}).items()), *problems, sep="\n"
-        )
+        lines = [f"{count:>9,} {kind}" for kind, count in (counts | {"bad": len(problems)}).items()]
+        print(*lines, *describe_unused(mixture.unused_keys), *problems, sep="\n")
     if not len(mixture.table) and not problems:
         raise ValueError(f"{args.data} has no rows; see docs/data.md for a manifest's form.")
     return int(bool(problems))
@@ -85,9 +85,9 @@ def run_check(args: argparse.Namespace) -> int:
 def run_import(args: argparse.Namespace) -> int:
     from ..processing.datasets import find_posed_clips, read_posed_clip
     from ..processing.files import write_text
+    from ..processing.outputs import check_output
 
-    if args.out.exists():
-        raise FileExistsError(f"{args.out} exists; remove it, or choose another --out.")
+    check_output(args.out)
     lines, failures = [], 0
     for folder in args.folders:
         if not (found := list(find_posed_clips(folder))):
@@ -110,6 +110,9 @@ def run_import(args: argparse.Namespace) -> int:
 
 
 def run_show(args: argparse.Namespace) -> None:
+    from ..processing.outputs import check_picture
+
+    check_picture(args.out)
     quieten()
     import numpy as np
 
@@ -136,11 +139,12 @@ def run_synthesize(args: argparse.Namespace) -> None:
     from tqdm import trange
 
     from ..processing.files import write_text
-    from ..processing.rooms.export import write_room
+    from ..processing.outputs import check_output
+    from ..processing.rooms.export import check_room_files, write_room
     from ..processing.rooms.room import Room
 
-    if (manifest := args.out / "manifest.jsonl").exists():
-        raise FileExistsError(f"{manifest} exists; remove it, or choose another --out.")
+    check_output(manifest := args.out / "manifest.jsonl")
+    check_room_files(args.out, args.split, range(args.seed, args.seed + args.rooms))
     rows = []
     for seed in trange(args.seed, args.seed + args.rooms, desc="Rendering", unit="room", leave=False, disable=None):
         rows += write_room(Room(args.split, seed, tuple(args.size), args.seconds), args.out, args.depth)

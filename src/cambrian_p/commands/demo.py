@@ -18,10 +18,15 @@ def add_commands(commands: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..eval.pose_metrics import align
     from ..eval.rooms import path_errors
+    from ..processing.files import has_our_mark
+    from ..processing.outputs import check_output
     from ..processing.rooms.export import write_video
     from ..processing.rooms.questions import room_questions
     from ..processing.rooms.room import Room
+    from ..processing.trajectory_files import was_written_here
 
+    for name in ("walk.mp4", "walk.png", "walk.tum", "unrefined.tum", "truth.tum"):
+        check_output(args.out / name, was_written_here if name.endswith(".tum") else has_our_mark)
     rooms = (Room("test", seed) for seed in (range(1000) if args.seed is None else [args.seed]))
     room = next(room for room in rooms if args.seed is not None or len(room_questions(room)) >= 5)
     video, questions = args.out / "walk.mp4", room_questions(room)

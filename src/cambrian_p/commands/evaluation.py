@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +23,14 @@ def add_commands(commands: Any) -> None:
     paths.add_argument("--offset", type=float, default=0.0, metavar="S", help="added to the estimate's times")
 
     pose = actions.add_parser("pose", help="run a model over a pose benchmark")
-    pose.add_argument(
-        "protocol", choices=("scannet", "tum", "sintel", "any"), help="any: whatever read_posed_clip opens"
-    )
+    pose.add_argument("protocol", choices=("scannet", "tum", "sintel", "any"), help="any: whatever train reads")
     pose.add_argument("data", type=Path, help="the raw download, or MonST3R's prepared folder")
     pose.add_argument("--stride", type=positive, help="default: the protocol's")
     pose.add_argument("--no-refine", dest="refine", action="store_false", help="leave out the refined row")
 
     qa = actions.add_parser("qa", help="run a model over a QA benchmark or a manifest")
     qa.add_argument("benchmark", help=f"{', '.join((*SPATIAL_BENCHMARKS, *LMMS_TASKS))}, or a manifest's path")
-    qa.add_argument("--data", type=Path, metavar="DIR", help="a local copy of the benchmark (default: from the Hub)")
+    qa.add_argument("--data", type=Path, metavar="DIR", help="a local copy of the benchmark, or a manifest's media")
     qa.add_argument("--config", help="for example debiased, for vsibench, or 32_frame, for revsi")
     qa.add_argument("--limit", type=positive, metavar="N", help="only the first N questions")
     qa.add_argument("--max-new-tokens", type=positive, metavar="K", help="default: the protocol's")
@@ -50,7 +48,7 @@ def add_commands(commands: Any) -> None:
         add_model_options(parser, model)
         parser.add_argument("--frames", type=positive, metavar="N", help="default: the protocol's")
         parser.add_argument("--fit", choices=("stretch", "crop", "pad"), help="default: the protocol's")
-        parser.add_argument("--out", type=Path, metavar="FILE", help="default: results/MODEL-BENCHMARK.json")
+        parser.add_argument("--out", type=Path, metavar="FILE", help="default: a free name in results/")
     for parser in (paths, pose):
         parser.add_argument("--se3", action="store_true", help="align without scale")
         parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the aligned path over the truth")
@@ -65,7 +63,10 @@ def run_trajectory(args: argparse.Namespace) -> None:
 
     from ..eval.pose_metrics import align, compare_poses
     from ..eval.trajectories import matched_files
+    from ..processing.outputs import check_picture
 
+    if args.plot:
+        check_picture(args.plot)
     truth, path = matched_files(args.reference, args.estimate, args.max_gap, args.offset)
     poses = truth.world_from_camera, path.world_from_camera, not args.se3
     errors = vars(compare_poses(*poses))
@@ -78,28 +79,41 @@ def run_trajectory(args: argparse.Namespace) -> None:
     print(json.dumps(errors) if args.json else "\n".join(lines))
 
 
-def _start(args: argparse.Namespace, benchmark: str) -> tuple[Any, Path, dict[str, Any]]:
+def _start(args: argparse.Namespace, inputs: list[Path]) -> tuple[Any, dict[str, Any]]:
+    """The model, and what a results file says of it."""
+    from ..eval.destinations import check_results_file
     from ..eval.results import describe_model
 
+    if args.out:
+        check_results_file(args.out, inputs)
     model = load_model(args)
-    described = describe_model(str(resolve(args.model))) | {"name": args.model, "dtype": str(model.model.dtype)}
-    described |= {"quantize": args.quantize} if args.quantize else {}
-    out = args.out or Path("results", f"{Path(args.model).resolve().name}-{Path(benchmark).stem}.json")
-    return model, out, {"model": described}
+    described = {"name": args.model, **describe_model(str(resolve(args.model))), "dtype": str(model.model.dtype)}
+    return model, described | ({"quantize": args.quantize} if args.quantize else {})
+
+
+def _default_stem(args: argparse.Namespace, benchmark: str) -> str:
+    return f"{Path(args.model).resolve().name}-{Path(benchmark).stem}"
 
 
 def run_pose(args: argparse.Namespace) -> None:
+    from ..eval.destinations import results_file
     from ..eval.pose_benchmark import METRICS, run_poses
     from ..eval.pose_protocols import sequences
     from ..eval.results import save_results, table
+    from ..processing.outputs import check_picture
 
-    found = list(sequences(args.protocol, args.data, args.frames, args.stride))
-    model, out, settings = _start(args, f"pose-{args.protocol}")
+    found, name = list(sequences(args.protocol, args.data, args.frames, args.stride)), f"pose-{args.protocol}"
+    if args.plot or args.out:
+        check_picture(args.plot or args.out.with_suffix(".png"))
+    model, described = _start(args, [args.data])
     fit, alignment = args.fit or model.processor.pose_fit, "SE(3)" if args.se3 else "Sim(3)"
-    figures = run_poses(model, found, fit, not args.se3, args.plot or out.with_suffix(".png"), args.refine)
     protocol = {"frames": args.frames, "stride": args.stride, "fit": fit, "alignment": alignment}
     protocol["head_sees_later_frames_offline"] = not model.model.config.pose_causal
-    save_results(out, {"benchmark": f"pose-{args.protocol}", **settings, "protocol": protocol}, figures)
+    settings = {"benchmark": name, "data": args.data.as_posix(), "model": described, "protocol": protocol}
+    with results_file(args.out, _default_stem(args, name), settings) as out:
+        check_picture(picture := args.plot or out.with_suffix(".png"))
+        figures = run_poses(model, found, fit, not args.se3, picture, args.refine)
+        save_results(out, settings, figures)
     print(f"Wrote {out}", file=sys.stderr)
     if args.json:
         return print(json.dumps({key: value for key, value in figures.items() if key != "items"}))
@@ -111,16 +125,18 @@ def run_pose(args: argparse.Namespace) -> None:
 
 def run_qa(args: argparse.Namespace) -> None:
     from ..eval.questions import benchmark_questions, manifest_questions
-    from ..eval.results import save_results
+    from ..eval.results import library_versions, save_results
     from ..eval.spatial_benchmarks import summarise
 
     name = args.benchmark
+    if args.config and name not in SPATIAL_BENCHMARKS:
+        raise ValueError(f"Only {', '.join(SPATIAL_BENCHMARKS)} take --config; leave it out.")
     if name in SPATIAL_BENCHMARKS:
         questions = benchmark_questions(name, args.data, args.config)
     elif name in LMMS_TASKS:
         require_extra("lmms", "lmms_eval", name)
     elif Path(name).is_file():
-        name, questions = "manifest", manifest_questions(Path(name))
+        name, questions = "manifest", manifest_questions(Path(name), args.data)
     else:
         raise ValueError(f"{name} is neither a manifest nor one of: {', '.join((*SPATIAL_BENCHMARKS, *LMMS_TASKS))}.")
 
@@ -128,29 +144,36 @@ def run_qa(args: argparse.Namespace) -> None:
     from accelerate import PartialState
 
     from ..eval.answering import AnswerLog, Protocol, run_questions
+    from ..eval.destinations import results_file
+    from ..eval.processes import in_main_process
 
     state = PartialState(cpu=args.device == "cpu" or not torch.accelerator.is_available())
     if state.num_processes > 1:
         args.device = state.device.type if state.device.type == "cpu" else str(state.device)
-    model, out, settings = _start(args, args.benchmark)
+    model, described = _start(args, [Path(args.benchmark)])
     protocol = Protocol.of(model.processor, args.frames, args.fit, args.camera_tokens)
     tokens = args.max_new_tokens or (None if name in LMMS_TASKS else 16)
-    settings = {"benchmark": name, "config": args.config, **settings}
-    settings["protocol"] = vars(protocol) | {"max_new_tokens": tokens, "decoding": "greedy"}
-    log = AnswerLog(out.with_suffix(".log"), settings)
-    if name in LMMS_TASKS:
-        from ..eval.lmms.runner import run_lmms
-        from ..lmms_model import CambrianPForLmms
+    data = [path.as_posix() for path in (Path(args.benchmark) if name == "manifest" else None, args.data) if path]
+    settings = {"benchmark": name, "config": args.config, "data": ", ".join(data) or None, "model": described}
+    settings |= {"protocol": vars(protocol) | {"max_new_tokens": tokens, "decoding": "greedy"}, "limit": args.limit}
+    with ExitStack() as stack:
+        claim = results_file(args.out, _default_stem(args, args.benchmark), settings)
+        out = in_main_process(lambda: stack.enter_context(claim))
+        log = AnswerLog(out.with_suffix(".log"), [described | {"name": None}, vars(protocol), library_versions()])
+        if name in LMMS_TASKS:
+            from ..eval.lmms.runner import run_lmms
+            from ..lmms_model import CambrianPForLmms
 
-        options = {"device": state.device.type, "max_new_tokens": tokens, "log": log}
-        wrapped = CambrianPForLmms(model, protocol.frames, protocol.fit, protocol.camera_tokens, **options)
-        with redirect_stdout(sys.stderr):  # its log would mix with our results
-            figures = run_lmms(wrapped, name, args.limit, args.data, out)
-    else:
-        items = run_questions(model, name, questions[: args.limit], protocol, tokens or 0, log)
-        figures = summarise(name, items) | {"items": items}
+            options = {"device": state.device.type, "max_new_tokens": tokens, "log": log}
+            wrapped = CambrianPForLmms(model, protocol.frames, protocol.fit, protocol.camera_tokens, **options)
+            with redirect_stdout(sys.stderr):  # its log would mix with our results
+                figures = run_lmms(wrapped, name, args.limit, args.data, out)
+        else:
+            items = run_questions(model, name, questions[: args.limit], protocol, tokens or 0, log)
+            figures = summarise(name, items) | {"items": items}
+        if state.is_main_process:
+            save_results(out, settings, figures, ["lmms-eval"] * (name in LMMS_TASKS))
     if state.is_main_process:
-        save_results(out, settings | {"limit": args.limit}, figures, ["lmms-eval"] * (name in LMMS_TASKS))
         print(f"Wrote {out}", file=sys.stderr)
         _show(figures, args.json)
         if not args.json:  # each of these moves a score

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..defaults import ASK_MODEL, MAX_NEW_TOKENS, POSE_MODEL
-from .options import add_model_options, load_model, numbers_or_file, positive
+from .options import add_model_options, load_model, numbers_or_file, positive, seconds
 
 if TYPE_CHECKING:
     import numpy as np
@@ -38,6 +38,9 @@ def add_commands(commands: Any) -> None:
             "--intrinsics", nargs="+", metavar="K", help="fx fy cx cy in pixels, or a text file, if known"
         )
         parser.add_argument("--distortion", nargs="+", metavar="D", help="OpenCV's k1 k2 p1 p2 k3, if known")
+        parser.add_argument("--start", type=seconds, metavar="T", help="leave out what comes before: 90 or 1:30")
+        parser.add_argument("--end", type=seconds, metavar="T", help="leave out what comes after")
+        parser.add_argument("--frame-rate", type=float, metavar="R", help="frames a second of a folder of frames")
         parser.set_defaults(run=run)
     sampling = pose.add_mutually_exclusive_group()
     ask.add_argument("--frames", type=positive, metavar="N", help="evenly spread (default: as in training)")
@@ -56,8 +59,10 @@ def add_commands(commands: Any) -> None:
 
 
 def run_ask(args: argparse.Namespace) -> None:
-    video, poses = _check_files(args), bool(args.out or args.plot)
-    lens = _lens(args, is_refined=poses and args.refine)
+    _check_questions(args.questions)
+    video, poses = _open(args), bool(args.out or args.plot)
+    _check_outputs(args, video, cuts=True)
+    lens = _lens(args, video, is_refined=poses and args.refine)
     model = load_model(args)
     with _progress_bar() as progress:
         options = args.frames, args.max_new_tokens, poses, args.fit
@@ -70,17 +75,19 @@ def run_ask(args: argparse.Namespace) -> None:
 
 
 def run_pose(args: argparse.Namespace) -> None:
-    from ..processing.files import check_unused
+    from ..processing.outputs import check_new_folder
     from ..processing.sampling import chosen_indices
     from ..processing.trajectory_files import to_tum
 
     args.refine = args.refine and not args.stream
-    video, lens = _check_files(args), _lens(args, args.refine)
-    wanted = chosen_indices(video.timestamps, args.frames, args.fps, args.all_frames)
+    video = _open(args)
+    _check_outputs(args, video, args.cuts)
+    lens = _lens(args, video, args.refine)
+    wanted = chosen_indices(video, args.frames, args.fps, args.all_frames)
     if args.scene:
         if not args.refine:
             raise ValueError("A scene's points come from refining; leave out --no-refine and --stream.")
-        check_unused(args.scene)
+        check_new_folder(args.scene)
         for file in filter(None, (args.out, args.plot)):
             if file.resolve().is_relative_to(args.scene.resolve()):
                 raise ValueError(f"{file} is inside {args.scene}, which is written whole; put it beside that folder.")
@@ -121,7 +128,7 @@ def _reconstruct(args: argparse.Namespace, video: "FrameSource", lens: dict[str,
 
 
 def _rough_path(args: argparse.Namespace) -> "Trajectory":
-    return load_model(args).rough_path(args.video, args.fit, args.cuts)
+    return load_model(args).rough_path(_open(args), args.fit, args.cuts)
 
 
 @contextmanager
@@ -134,16 +141,16 @@ def _progress_bar() -> Iterator[Callable[[float], None]]:
         yield lambda share: bar.update(min(share, 1 - 1e-9) - bar.n)
 
 
-def _lens(args: argparse.Namespace, is_refined: bool) -> dict[str, list[float]]:
-    from ..processing.files import read_table
+def _lens(args: argparse.Namespace, video: "FrameSource", is_refined: bool) -> dict[str, list[float]]:
+    from ..lens import check_lens
+    from ..processing.calibration import read_distortion, read_intrinsics
 
     lens = {}
-    for name in ("intrinsics", "distortion"):
+    for name, read in (("intrinsics", read_intrinsics), ("distortion", read_distortion)):
         if (words := getattr(args, name)) is not None:
-            if not is_refined:
-                raise ValueError(f"Only a refined path uses --{name}; leave it out, or ask for one.")
             given = numbers_or_file(words)
-            lens[name] = read_table(Path(given))[0].ravel().tolist() if isinstance(given, str) else given
+            lens[name] = read(Path(given)).ravel().tolist() if isinstance(given, str) else given
+    check_lens(video, is_refined, lens.get("intrinsics"), lens.get("distortion"))
     return lens
 
 
@@ -160,58 +167,73 @@ def _save_scene(reconstruction: "Reconstruction", folder: Path, wanted: "np.ndar
 
 
 def _follow_model(args: argparse.Namespace, video: "FrameSource") -> tuple["Trajectory", list[Path]]:
-    """The model's own path, which is saved as it grows."""
+    """The model's own path. As it grows it is saved under another name, which a run that fails leaves behind."""
     from tqdm import tqdm
 
     from ..processing.trajectory import Trajectory
+    from ..processing.trajectory_output import TrajectoryOutput
 
+    output = args.out and TrajectoryOutput(args.out)
+    if output:
+        output.check_fragment()
     options = {key: getattr(args, key) for key in ("fps", "all_frames", "fit", "stream", "cuts")}
     pieces = load_model(args).iter_poses(video, args.frames, **options)
     parts: list[Trajectory] = []
     due = 0.0
     try:
-        with tqdm(total=len(video), unit="frame", leave=False, disable=None) as progress:
+        with tqdm(total=len(video.span), unit="frame", leave=False, disable=None) as progress:
             for part in pieces:
                 parts.append(part)
-                progress.update(part.frame_indices[-1] + 1 - progress.n)
-                if (started := time.monotonic()) > due:
-                    # Each save replaces the file whole, so it is valid at all times. They take a twentieth of the run.
+                progress.update(part.frame_indices[-1] + 1 - video.span.start - progress.n)
+                if output and (started := time.monotonic()) > due:  # saving takes a twentieth of the run
                     parts = [Trajectory.concatenate(parts)]
-                    _save(parts[0], args.out)
+                    output.save_fragment(parts[0])
                     due = time.monotonic() + max(20 * (time.monotonic() - started), 0.2)
-    finally:
-        files = _save(Trajectory.concatenate(parts), args.out) if parts else []
-    return Trajectory.concatenate(parts), files
+    except BaseException:
+        if output and parts:
+            output.save_fragment(Trajectory.concatenate(parts))
+            print(f"The poses so far are in {output.fragment}", file=sys.stderr)
+        raise
+    trajectory = Trajectory.concatenate(parts)
+    files = _save(trajectory, args.out)
+    if output:
+        output.fragment.unlink(missing_ok=True)
+    return trajectory, files
 
 
-def _check_files(args: argparse.Namespace) -> Any:
-    """Find mistakes before the model loads, which can take minutes."""
-    from ..processing.trajectory_files import format_of
+def _open(args: argparse.Namespace) -> "FrameSource":
     from ..processing.video import open_video
 
+    return open_video(args.video, args.start, args.end, args.frame_rate)
+
+
+def _check_questions(questions: list[str]) -> None:
+    from ..processing.images import IMAGE_SUFFIXES
+    from ..processing.video import VIDEO_SUFFIXES
+
+    for question in questions:
+        has_media_suffix = question.lower().endswith((*VIDEO_SUFFIXES, *IMAGE_SUFFIXES))
+        if os.path.exists(question) or (has_media_suffix and " " not in question):
+            raise ValueError(f"{question} names a file or a folder, not a question; ask about one video at a time.")
+
+
+def _check_outputs(args: argparse.Namespace, video: "FrameSource", cuts: bool) -> None:
+    """Before the model loads, which can take minutes."""
+    from ..processing.cuts import find_cuts
+    from ..processing.outputs import check_picture
+    from ..processing.trajectory_output import TrajectoryOutput
+
     if args.out:
-        format_of(args.out)
-    if args.plot and args.plot.suffix.lower() not in (".png", ".jpg", ".svg", ".pdf"):
-        raise ValueError(f"{args.plot}: unknown picture format; use .png, .jpg, .svg or .pdf.")
-    for path in filter(None, (args.out, args.plot, vars(args).get("scene"))):
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise PermissionError(f"{path} cannot be written, as {folder} is not a writable folder; choose another.")
-    return open_video(args.video)
+        may_be_cut = cuts and video.may_have_cuts
+        TrajectoryOutput(args.out).check(args.video, lambda: 1 + len(find_cuts(video)) if may_be_cut else 1)
+    if args.plot:
+        check_picture(args.plot, [args.video])
 
 
 def _save(trajectory: Any, out: Path | None) -> list[Path]:
-    """A format that cannot mark scene cuts gets a file for each segment: walk.kitti, walk-2.kitti and so on."""
-    from ..processing.trajectory_files import MARKS_CUTS, format_of
+    from ..processing.trajectory_output import TrajectoryOutput
 
-    if out is None:
-        return []
-    format, segments = format_of(out), trajectory.segments
-    parts = [trajectory] if format in MARKS_CUTS else [trajectory[segments == one] for one in sorted(set(segments))]
-    files = [out, *(out.with_stem(f"{out.stem}-{number + 1}") for number in range(1, len(parts)))]
-    for part, file in zip(parts, files, strict=True):
-        part.save(file, format)
-    return files
+    return [] if out is None else TrajectoryOutput(out).save(trajectory)
 
 
 def _report(trajectory: Any, files: list[Path], args: argparse.Namespace) -> dict[str, Any]:

@@ -16,9 +16,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def seconds(text: str) -> float:
+    """90, 1:30 or 0:01:30."""
+    return sum(float(part) * 60**power for power, part in enumerate(reversed(text.removesuffix("s").split(":"))))
+
+
 def numbers_or_file(words: list[str]) -> list[float] | str:
     """Numbers as people paste them, with or without commas and brackets. Anything else names a file."""
-    from ..processing.files import split_fields
+    from ..processing.tables import split_fields
 
     try:
         return [float(field) for field in split_fields(re.sub(r"[][()]", " ", " ".join(words)))]

@@ -8,7 +8,7 @@ from ..defaults import resolve
 from ..modeling_cambrian_p.backbones import STOCK_TYPES
 from ..modeling_cambrian_p.checkpoints import fetching, load_config
 from ..modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
-from ..processing.files import check_unused, replacing
+from ..processing.outputs import check_new_folder, new_folder
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from .backbone import save_backbone
 from .card import save_card
@@ -27,7 +27,7 @@ def export_model(
     name, out = str(resolve(name)), Path(out)
     if Path(name).is_dir() and out.resolve().is_relative_to(Path(name).resolve()):
         raise ValueError(f"{out} is within {name}, which export leaves as it is; choose a folder outside it.")
-    check_unused(out)
+    check_new_folder(out)
     with fetching(name):
         if load_config(name).vlm_config.model_type not in STOCK_TYPES and backbone_only:
             raise ValueError(
@@ -37,7 +37,7 @@ def export_model(
         processor = CambrianPProcessor.from_pretrained(name)
         model = CambrianPForConditionalGeneration.from_pretrained(name, dtype=dtype)
     origin = find_origin(name)
-    with replacing(out.resolve()) as folder:
+    with new_folder(out) as folder:
         if backbone_only:
             save_backbone(model, processor, folder)
         else:
