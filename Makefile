@@ -21,6 +21,7 @@ install-dev: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	$(BIN)/pip install --quiet --upgrade --no-warn-conflicts --target .venv/newest-av "av<20"
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/deepspeed deepspeed einops hjson msgpack ninja py-cpuinfo
 	touch .venv/installed $@
 
 lint: .venv/installed-dev

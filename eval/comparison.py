@@ -12,6 +12,8 @@ def compare_results(first: Path, second: Path) -> dict[str, Any]:
     results = load_results(first), load_results(second)
     if (name := results[0]["benchmark"]) != results[1]["benchmark"]:
         raise ValueError(f"{first} is {name} and {second} is {results[1]['benchmark']}; compare runs of one benchmark.")
+    if name != "manifest":
+        _check_same_version(results, first, second)
     by_key = [
         {(item["video"], item["id"], item.get("prompt")): item for item in one["items"] if item["score"] is not None}
         for one in results
@@ -27,6 +29,17 @@ def compare_results(first: Path, second: Path) -> dict[str, Any]:
         "items": len(shared),
         "differences": [key for key in settings[0] if settings[0][key] != settings[1].get(key)],
     }
+
+
+def _check_same_version(results: tuple[dict[str, Any], ...], first: Path, second: Path) -> None:
+    is_one_config = results[0].get("config") == results[1].get("config")  # another one has other questions anyway
+    for key in ("data_revision", "data_digest") if is_one_config else ("data_revision",):
+        before, after = (one.get(key) for one in results)
+        if before and after and before != after:
+            raise ValueError(
+                f"{first} and {second} are of different revisions of the data ({key} {before[:8]} and {after[:8]}); "
+                "run both with one --revision."
+            )
 
 
 def _is_same(first: dict[str, Any], second: dict[str, Any]) -> bool:

@@ -44,8 +44,8 @@ def _check_replaces_nothing(path: Path, settings: Settings, is_named: bool) -> N
     check_results_file(path, ())
     if (stored := _stored(path)) is None:
         return
-    if is_named:  # the first release's files do not say which data they are of
-        stored.setdefault("data", settings["data"])
+    if is_named:  # older files do not say which data they are of
+        stored = settings | {"limit": None} | stored
     before, now = _identity(stored), _identity(settings)
     if changed := [key for key in now if before[key] != now[key]]:
         raise FileExistsError(f"{path} holds results from other settings ({changed[0]}); choose another --out.")
@@ -54,9 +54,13 @@ def _check_replaces_nothing(path: Path, settings: Settings, is_named: bool) -> N
 
 
 def _identity(settings: Settings) -> Settings:
-    """The model counts by its weights, and the data by its name: a corrected manifest replaces its own results."""
-    model = {key: settings.get("model", {}).get(key) for key in ("revision", "base", "dtype", "quantize")}
-    return {key: settings.get(key) for key in ("benchmark", "config", "data", "protocol")} | {"model": model}
+    """The model counts by its weights, and a manifest by its name: a corrected one replaces its own results."""
+    model = {
+        key: settings.get("model", {}).get(key)
+        for key in ("revision", "base", "dtype", "quantize", "window", "overrides")
+    }
+    version = [] if settings.get("benchmark") == "manifest" else ["data_revision", "data_digest"]
+    return {key: settings.get(key) for key in ("benchmark", "config", "data", *version, "protocol")} | {"model": model}
 
 
 def _stored(path: Path) -> Settings | None:

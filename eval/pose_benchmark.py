@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ..processing.fingerprints import digest_of
 from ..processing.plotting import draw_path, save_figure, widest_axes
 from ..processing.reconstruction.refining import refine
 from ..processing.trajectory import Trajectory
@@ -33,7 +34,7 @@ def run_poses(
     """
     model.model.require_pose_head()
     scored: dict[str, Any] = {}
-    left_out, panels = {}, {}
+    left_out, panels, inputs = {}, {}, {}
     for name, read in tqdm(list(sequences), unit="sequence", leave=False, disable=None):
         try:
             sequence = read()
@@ -52,6 +53,7 @@ def run_poses(
             paths["refined"] = refined.world_from_camera
         paths |= {"no motion": no_motion(truth), "straight line": straight_line(truth)}
         scored[name] = {method: vars(compare_poses(truth, path, with_scale)) for method, path in paths.items()}
+        inputs[name] = digest_of(truth.round(6).tolist())[:16]
         panels[name] = (
             replace(offline, world_from_camera=align(truth, paths["offline"], with_scale)[0]),
             Trajectory(truth),
@@ -68,7 +70,7 @@ def run_poses(
         for method in paths
     }
     items = [
-        {"id": name, "video": name, "question_type": "ate", "score": one["offline"]["ate"]}
+        {"id": name, "video": name, "input": inputs[name], "question_type": "ate", "score": one["offline"]["ate"]}
         for name, one in scored.items()
     ]
     return {

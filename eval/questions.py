@@ -3,17 +3,15 @@
 import json
 import logging
 import os
-import zlib
-from functools import cache
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 from ..processing.benchmark_prompts import benchmark_prompt
 from ..processing.datasets.manifest import describe_unused, manifest_records, parse_row
 from ..processing.datasets.row_keys import SCORING
 from ..processing.datasets.rows import forget_clips
-from ..processing.files import replacing
+from ..processing.fingerprints import digest_of
+from .media import Videos
 from .results import Items
 from .spatial_benchmarks import BENCHMARKS, is_numeric, score_row
 
@@ -89,15 +87,10 @@ def manifest_questions(path: Path, root: Path | None = None) -> Items:
     return questions
 
 
-def benchmark_questions(name: str, folder: Path | None, config: str | None) -> Items:
-    """From a copy of the benchmark's repository, or else from the Hub."""
-    from huggingface_hub import constants
-
-    benchmark = BENCHMARKS[name]
-    folder = folder or _download(benchmark.repository)
+def benchmark_questions(name: str, folder: Path, config: str | None) -> Items:
+    """From a copy of the benchmark's repository."""
+    benchmark, videos = BENCHMARKS[name], Videos(folder, name)
     records = _benchmark_rows(folder, config or benchmark.config, config in (None, benchmark.config))
-    unpacked = Path(constants.HF_HOME, name)  # where lmms-eval keeps them too
-    find_video = cache(lambda video: _find_video(video, folder, unpacked))
     questions = []
     for number, record in enumerate(records):
         origin = f"{folder}, row {number + 1}"
@@ -110,22 +103,16 @@ def benchmark_questions(name: str, folder: Path | None, config: str | None) -> I
         except KeyError as error:
             raise ValueError(f"{origin} lacks {error}; check that this is {benchmark.repository}.") from error
         row = {
-            "video": str(find_video(video)),
+            "video": str(videos.find(video)),
             "messages": [{"role": "user", "content": [None, text]}],
         }
         questions.append(kept | {"id": record.get("id", number), "video": video, "row": row})
     return questions
 
 
-def _download(repository: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(repository, repo_type="dataset"))
-    except OSError as error:
-        raise OSError(
-            f"{repository} cannot be fetched from the Hub; log in, or name a local copy with --data."
-        ) from error
+def questions_digest(questions: Items) -> str:
+    """Of the wordings and the true answers. It tells two versions of a benchmark apart where no revision is known."""
+    return digest_of([one | {"row": one["row"]["messages"]} for one in questions])[:16]
 
 
 def _benchmark_rows(folder: Path, config: str | None, is_default: bool) -> list[dict[str, Any]]:
@@ -142,24 +129,3 @@ def _benchmark_rows(folder: Path, config: str | None, is_default: bool) -> list[
             return [row for file in files for row in pyarrow.parquet.read_table(file).to_pylist()]
     wanted = "test.jsonl or test*.parquet" if is_default else f"questions for the config {config}"
     raise FileNotFoundError(f"{folder} has no {wanted}; name a copy of the benchmark's repository.")
-
-
-def _find_video(video: str, folder: Path, unpacked: Path) -> Path:
-    """The benchmark's own copy comes first: an unpacked one of the same name may be from other data."""
-    for root in (folder, folder / unpacked.name):
-        if (root / video).is_file():
-            return root / video
-    is_inside = ".." not in Path(video).parts and not Path(video).is_absolute()
-    for archive in sorted(folder.rglob("*.zip")) if is_inside else ():
-        with ZipFile(archive) as members:
-            if member := next((one for one in members.infolist() if f"/{one.filename}".endswith(f"/{video}")), None):
-                file = unpacked / video
-                if file.exists() and zlib.crc32(file.read_bytes()) != member.CRC:
-                    file = unpacked / f"{member.CRC:08x}-{member.file_size}" / video
-                if not file.exists():
-                    with replacing(file) as partial:
-                        partial.write_bytes(members.read(member))
-                return file
-    if (unpacked / video).is_file():
-        return unpacked / video
-    raise FileNotFoundError(f"{video} is neither in {folder} nor in its archives; download the benchmark's videos.")

@@ -17,6 +17,7 @@ from .siglip import SiglipEncoderLayer
 from .tokens import ImageKind, TokenType, plan_tiling
 
 PIXEL_INPUTS = ("pixel_values", "pixel_attention_mask", "image_grid_thw", "image_kinds", "image_sizes")
+PATCHES_AT_ONCE = {"cpu": 1024, "gpu": 32768}  # through the tower
 
 
 class Backbone:
@@ -25,6 +26,7 @@ class Backbone:
     vision: str
     projector: tuple[str, ...]
     unused: tuple[str, ...] = ()
+    unsplittable: tuple[str, ...] = ()  # classes that fail when spread over devices, though upstream does not say so
     key_mapping: dict[str, str] | None = None  # from the tensor names in stock checkpoints
 
     def __init__(self, config: Any) -> None:
@@ -56,11 +58,21 @@ class Backbone:
         return torch.cat([tower(chunk.contiguous(memory_format=torch.channels_last)) for chunk in chunks])
 
 
+def _in_lockstep() -> bool:
+    """Whether other ranks may be sharing weights or gradients with this one.
+
+    They then wait for each other at every module, so all must call the same modules in the same order, whatever
+    their rows hold. Inference on several processes gives each a model of its own.
+    """
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return is_distributed and not torch.is_inference_mode_enabled()
+
+
 def _chunk_size(items: int, patches_each: int, device: torch.device) -> int:
-    """Chunks bound memory and stay in a CPU's cache. Sharded ranks must make equally many calls, so make one."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    """Chunks bound memory and stay in a CPU's cache."""
+    if _in_lockstep():
         return items
-    return max(1, (1024 if device.type == "cpu" else 32768) // patches_each)
+    return max(1, PATCHES_AT_ONCE["cpu" if device.type == "cpu" else "gpu"] // patches_each)
 
 
 class SiglipQwen(Backbone):
@@ -107,7 +119,7 @@ class SiglipQwen(Backbone):
             newline = model.image_newline.to(grid).expand(*grid.shape[:-2], 1, -1)
             return torch.cat([grid, newline], -2).flatten(0, -2)
 
-        if set(kinds) == {ImageKind.FRAME}:
+        if set(kinds) == {ImageKind.FRAME} and not _in_lockstep():
             return with_newlines(self._by_chunks(frames, pixel_values).unflatten(1, (self.pooled_side, -1)))[:, None]
 
         grids = iter(self._by_chunks(lambda tiles: projector(patches(tiles)), pixel_values).unflatten(1, (side, side)))
@@ -145,6 +157,7 @@ class SmolVLM(Backbone):
     language = "text_model"
     vision = "vision_model"
     projector = ("connector",)
+    unsplittable = ("SmolVLMVisionEmbeddings", "SmolVLMEncoderLayer")
 
     def encode(self, model: Any, pixel_values: Tensor, **layout: Tensor) -> Tensor:
         if "pixel_attention_mask" in layout:  # upstream's processor pads its batches
@@ -189,6 +202,7 @@ class QwenVL(Backbone):
 
 class Qwen3VL(QwenVL):
     projector = ("visual.merger", "visual.deepstack_merger_list")
+    unsplittable = ("Qwen3VLVisionModel",)
 
     def _levels(self, output: Any) -> list[Tensor]:
         return [output.pooler_output, *(level.to(output.pooler_output.device) for level in output.deepstack_features)]

@@ -1,22 +1,26 @@
 """Loading and saving: our folders, the authors', stock models' and LoRA adapters, all through one strict path."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from accelerate import dispatch_model
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError
 from transformers import AutoConfig, PreTrainedConfig
-from transformers.utils import cached_file, is_peft_available
+from transformers.utils import cached_file
 
+from .adapters import apply_adapter, has_unmerged_adapter
 from .backbones import BACKBONES, STOCK_TYPES
 from .configuration_cambrian_p import FORMAT_VERSION, CambrianPConfig
-from .released import KEY_MAPPING, RELEASED_TYPES, convert_config, measure
+from .released import KEY_MAPPING, RELEASED_TYPES, apply_measures, how_to_override, measure, released_settings
 from .remote_code import RemoteCodeMixin
 
 _HUB_KEYS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_HEAD_TENSOR = re.compile("pose_head|camera_tokens|rec_head")
 _MODEL_CLASS = "modeling_cambrian_p.CambrianPForConditionalGeneration"
 AUTO_MAP = {
     "AutoConfig": "configuration_cambrian_p.CambrianPConfig",
@@ -59,12 +63,20 @@ def stored_config(name: Any, **hub: Any) -> dict[str, Any]:
     return stored
 
 
-def load_config(name: Any, **hub: Any) -> CambrianPConfig:
-    """Our configuration for any supported checkpoint. A stock model's has no pose head."""
-    if stored_config(name, **hub)["model_type"] not in STOCK_TYPES:
-        return CambrianPConfig.from_pretrained(name, **hub)
+def load_config(name: Any, **kwargs: Any) -> CambrianPConfig:
+    """Our configuration for any supported checkpoint. A stock model's has no pose head.
+
+    Of `kwargs`, it takes the Hub's and those that override the authors' settings.
+    """
+    hub, overrides = hub_kwargs(kwargs), released_settings(kwargs)
+    kind = stored_config(name, **hub)["model_type"]
+    if overrides and kind not in RELEASED_TYPES:
+        raise ValueError(f"{', '.join(overrides)} is a setting of the authors' files, which {name} is not; remove it.")
+    if kind not in STOCK_TYPES:
+        return CambrianPConfig.from_pretrained(name, **hub, **overrides)
     stock = AutoConfig.from_pretrained(name, **hub)
-    return CambrianPConfig(vlm_config=stock, dtype=stock.dtype, has_pose_head=False)
+    dtype = stock.dtype or stock.get_text_config().dtype  # Qwen3-VL has it only there
+    return CambrianPConfig(vlm_config=stock, dtype=dtype, has_pose_head=False)
 
 
 def adapter_base(name: Any, **hub: Any) -> tuple[str, str] | None:
@@ -78,6 +90,12 @@ def adapter_base(name: Any, **hub: Any) -> tuple[str, str] | None:
     return adapter["base_model_name_or_path"], adapter.get("revision") or "main"
 
 
+def _move_fields(kwargs: dict[str, Any], config: CambrianPConfig) -> None:
+    """Given a configuration, upstream would take these for arguments of the model."""
+    for key in CambrianPConfig.__annotations__.keys() & kwargs.keys():
+        setattr(config, key, kwargs.pop(key))
+
+
 class CheckpointMixin(RemoteCodeMixin):
     config: Any
     code_file = Path(__file__).with_name("modeling_cambrian_p.py")
@@ -86,32 +104,34 @@ class CheckpointMixin(RemoteCodeMixin):
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         """Load a checkpoint of ours, the authors' or a stock model's. A missing or unexpected tensor is an error."""
         name, hub = pretrained_model_name_or_path, hub_kwargs(kwargs)
+        # On a GPU, upstream would fetch kernels from the Hub even for a local folder, and fail behind a firewall.
+        kwargs.setdefault("use_kernels", "kernel_config" in kwargs)
         stored = stored_config(name, **hub)
         kind = stored["model_type"]
         if kind == CambrianPConfig.model_type and (base := adapter_base(name, **hub)):
             return cls._from_adapter(name, *base, **kwargs)
+        overrides = {key: kwargs.pop(key) for key in released_settings(kwargs)}
+        if (overrides or kind != CambrianPConfig.model_type) and not isinstance(kwargs.get("config"), PreTrainedConfig):
+            kwargs["config"] = load_config(name, **hub, **overrides)
+            _move_fields(kwargs, kwargs["config"])
         if kind != CambrianPConfig.model_type:
-            if not isinstance(config := kwargs.get("config"), PreTrainedConfig):
-                config = kwargs["config"] = load_config(name, **hub)
             kwargs["key_mapping"] = KEY_MAPPING if kind in RELEASED_TYPES else BACKBONES[kind].key_mapping
-            if kind in RELEASED_TYPES:
-                measured = CambrianPConfig(**convert_config(stored | measure(name, **hub), name))
-                attention = config._attn_implementation
-                config.vlm_config, config.num_text_tokens = measured.vlm_config, measured.num_text_tokens
-                config._attn_implementation = attention
+        if kind in RELEASED_TYPES:
+            apply_measures(kwargs["config"], measure(name, **hub))
 
         wants_report = kwargs.pop("output_loading_info", False)
         model, report = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)  # type: ignore[misc]
-        for problem, keys in (("lacks", report["missing_keys"]), ("has unexpected", report["unexpected_keys"])):
+        unexpected = report["unexpected_keys"]
+        if kind in RELEASED_TYPES and stored.get("load_rec_model") and not model.config.has_pose_head:  # overridden
+            unexpected = [key for key in unexpected if not _HEAD_TENSOR.search(key)]
+        for problem, keys in (("lacks", report["missing_keys"]), ("has unexpected", unexpected)):
             if keys:
                 names = ", ".join(sorted(keys)[:4]) + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")
-                hint = (
-                    " (model.rec_head.* in the authors' files)" if kind in RELEASED_TYPES and "pose_" in names else ""
-                )
-                raise ValueError(
-                    f"{name} {problem} tensors: {names}{hint}. It does not match its config.json; download it again "
-                    "or choose another revision."
-                )
+                fix = "download it again or choose another revision"
+                if kind in RELEASED_TYPES and _HEAD_TENSOR.search(names):
+                    names += " (model.rec_head.* in the authors' files)"
+                    fix += f", or {how_to_override('load_rec_model', not model.config.has_pose_head)}"
+                raise ValueError(f"{name} {problem} tensors: {names}. It does not match its config.json; {fix}.")
         return (model, report) if wants_report else model
 
     @classmethod
@@ -120,10 +140,9 @@ class CheckpointMixin(RemoteCodeMixin):
 
         Fields of `CambrianPConfig` may be given beside `from_pretrained`'s arguments.
         """
-        config = load_config(name_or_path, **hub_kwargs(kwargs))
+        config = load_config(name_or_path, **kwargs)
         config.has_pose_head, auxiliaries = True, (config.has_depth_head, config.has_motion_probe)
-        for key in CambrianPConfig.__annotations__.keys() & kwargs.keys():
-            setattr(config, key, kwargs.pop(key))
+        _move_fields(kwargs, config)
         # An untrained head may be absent from the files, so new auxiliary outputs load as one.
         trained = config.pose_head_trained
         config.pose_head_trained &= (config.has_depth_head, config.has_motion_probe) == auxiliaries
@@ -134,35 +153,22 @@ class CheckpointMixin(RemoteCodeMixin):
     @classmethod
     def _from_adapter(cls, name: Any, base: str, base_revision: str, **kwargs: Any) -> Any:
         hub = hub_kwargs(kwargs)
-        config = kwargs.pop("config", None) or load_config(name, **hub)
+        config = kwargs.pop("config", None) or load_config(name, **kwargs)
+        _move_fields(kwargs, config)
         trained, config.pose_head_trained = config.pose_head_trained, False  # the head is in the adapter's file
         wants_report = kwargs.pop("output_loading_info", False)
         for key in ("adapter_kwargs", "revision", "subfolder"):
             kwargs.pop(key, None)
+        kwargs |= {"config": config, "revision": base_revision, "output_loading_info": True}
         with fetching(base, f" as base_model_name_or_path in {name}/adapter_config.json"):
-            model, report = cls.from_pretrained(
-                base, config=config, revision=base_revision, output_loading_info=True, **kwargs
-            )
-        if is_peft_available():
-            from peft import PeftConfig, PeftModel
+            model, report = cls.from_pretrained(base, **kwargs)
+        if any(weight.is_meta for weight in model.parameters()):  # offloaded, where an adapter cannot reach them
+            device_map = model.hf_device_map
+            del model
+            model = apply_adapter(cls.from_pretrained(base, **kwargs | {"device_map": "cpu"})[0], name, base, **hub)
+            dispatch_model(model, device_map, offload_dir=kwargs.get("offload_folder"), skip_keys=["cache"])
         else:
-            raise ImportError(f"{name} is a LoRA adapter; install peft to load it.")
-        adapted = PeftModel(model, PeftConfig.from_pretrained(name, **hub))
-        try:
-            loaded = adapted.load_adapter(name, "default", **hub)
-        except KeyError as error:  # PEFT looks the head's tensors up by name
-            raise ValueError(
-                f"{name} lacks tensors that its adapter_config.json lists, such as {error}; copy it again."
-            ) from error
-        except RuntimeError as error:
-            if "size mismatch" not in str(error):
-                raise
-            raise ValueError(f"{name} has other shapes than {base}; restore the model it was trained on.") from error
-        if wrong := [*loaded.missing_keys, *loaded.unexpected_keys]:
-            raise ValueError(f"{name} does not fit {base}: {wrong[0]} is missing or unexpected; restore either one.")
-        model = adapted.merge_and_unload().eval()
-        for parameter in model.parameters():
-            parameter.requires_grad_(parameter.is_floating_point())
+            model = apply_adapter(model, name, base, **hub)
         model.config.pose_head_trained = trained
         model.name_or_path = model.config.name_or_path = str(name)
         return (model, report) if wants_report else model
@@ -179,6 +185,8 @@ class CheckpointMixin(RemoteCodeMixin):
             Path(folder, "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:
+        if has_unmerged_adapter(self):
+            raise ValueError("An adapter on quantised weights is for running only; save one loaded without quantize.")
         # By default tensors would go back to the names of the files that they came from, or of an older format.
         kwargs["save_original_format"] = False
         if is_main_process:

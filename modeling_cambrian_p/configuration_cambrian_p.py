@@ -5,7 +5,7 @@ from typing import Any
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from .released import RELEASED_TYPES, convert_config, measure_local
+from .released import RELEASED_TYPES, convert_config, measure_local, released_settings
 
 FORMAT_VERSION = 1
 
@@ -77,8 +77,15 @@ class CambrianPConfig(PreTrainedConfig):
     def get_config_dict(cls, name: Any, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         stored, kwargs = super().get_config_dict(name, **kwargs)
         if stored.get("model_type") in RELEASED_TYPES:
-            stored = convert_config(stored | measure_local(name), name)
+            return _converted(stored, name, kwargs)
         return stored, kwargs
+
+
+def _converted(stored: dict[str, Any], name: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The authors' settings as ours, and the arguments that are left once some have overridden theirs."""
+    overrides = released_settings(kwargs)
+    others = {key: value for key, value in kwargs.items() if key not in overrides}
+    return convert_config(stored | measure_local(name) | overrides, name), others
 
 
 class ReleasedConfig(PreTrainedConfig):
@@ -88,8 +95,8 @@ class ReleasedConfig(PreTrainedConfig):
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
-        name = kwargs.get("name_or_path", "")
-        return CambrianPConfig.from_dict(convert_config(config_dict | measure_local(name), name), **kwargs)
+        converted, kwargs = _converted(config_dict, kwargs.get("name_or_path", ""), kwargs)
+        return CambrianPConfig.from_dict(converted, **kwargs)
 
 
 class ReleasedBaseConfig(ReleasedConfig):

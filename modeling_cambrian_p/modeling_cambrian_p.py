@@ -58,6 +58,16 @@ class CambrianPOutput(ModelOutput):
     motion_loss: Tensor | None = None
 
 
+class ExactLabels:
+    """FSDP casts the float tensors among a model's inputs to 16 bits, even in dictionaries and dataclasses.
+
+    That would put positions 5 m away on a grid of 3 cm. It does not look inside a plain object.
+    """
+
+    def __init__(self, pose_labels: Tensor | None, dense_labels: dict[str, Tensor] | None) -> None:
+        self.pose_labels, self.dense_labels = pose_labels, dense_labels
+
+
 class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGenerationMixin):
     """Upstream's headless vision-language model, with the text head, camera tokens and pose head beside it."""
 
@@ -69,9 +79,9 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
     _supports_flash_attn = True
     _supports_attention_backend = True
     _can_compile_fullgraph = True
-    _no_split_modules = ["PoseHead"]
     _skip_keys_device_placement = ["cache"]
     _keys_to_ignore_on_load_unexpected = [UNUSED_TENSORS]
+    pose_window: int | None = None  # frames in a pass for poses, if memory allows fewer than it was trained on
 
     def __init__(self, config: CambrianPConfig) -> None:
         super().__init__(config)
@@ -87,6 +97,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
             self.depth_head = DepthHead(text.hidden_size)
         if config.has_motion_probe:
             self.motion_probe = MotionProbe(text.hidden_size)
+        self._no_split_modules = ["PoseHead", *self.backbone.unsplittable]
         if not config.pose_head_trained:
             self._keys_to_ignore_on_load_missing = [rf"^{name}\." for name in POSE_MODULES]
         self.post_init()
@@ -108,6 +119,13 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
             init.zeros_(module.initial_pose)
         else:
             super()._init_weights(module)
+
+    @property
+    def device(self) -> torch.device:
+        """Where inputs go. Upstream says `meta` if the first weights are offloaded."""
+        if (first := super().device).type != "meta" or not (places := getattr(self, "hf_device_map", None)):
+            return first
+        return torch.device(next((place for place in places.values() if place not in ("cpu", "disk")), "cpu"))
 
     @property
     def language_model(self) -> PreTrainedModel:
@@ -193,6 +211,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         use_cache: bool | None = None,
         video_metadata: Any = None,
         dense_labels: dict[str, Tensor] | None = None,
+        exact_labels: ExactLabels | None = None,
         **kwargs: Any,
     ) -> CambrianPOutput:
         """Run the model on the processor's output.
@@ -209,6 +228,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
             output_poses: By default, poses are returned if there are camera tokens and a trained head.
             video_metadata: Unused here; `post_process_poses` reads it from the same inputs.
             dense_labels: Targets of the auxiliary outputs, from the trainer's `dense_targets`.
+            exact_labels: `pose_labels` and `dense_labels` in a form that FSDP does not round.
         """
         if output_poses:
             self.require_pose_head()
@@ -230,15 +250,24 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
             attention_mask = types.new_ones(1, 1, 1, 1, dtype=torch.bool)  # or transformers would build a whole one
         # A decoding step has nothing to find, and so compiles to one graph.
         places = no_places(types) if is_text and labels is None else find_places(types, labels)
+        if exact_labels is not None:
+            pose_labels, dense_labels = exact_labels.pose_labels, exact_labels.dense_labels
+        supervised = labels is not None or pose_labels is not None
+        # Every rank must use every weight once in every step, and in the same order, or distributed training hangs or
+        # mixes gradients up. So a batch without frames still runs the tower here, and one without poses the head below.
+        unused = None
         if pixel_values is not None:
             visual_features = self.encode(pixel_values, **layout)
+        elif supervised and visual_features is None:
+            blank = self.encode(**{key: value.to(types.device) for key, value in self.backbone.blank().items()})
+            visual_features, unused = blank[:0], 0 * blank.sum()
 
-        supervised = labels is not None or pose_labels is not None
         if dense_labels and "depth_labels" in dense_labels:
             kwargs["output_hidden_states"] = True
         embeds = self.get_input_embeddings()(input_ids) if inputs_embeds is None else inputs_embeds
+        embeds = embeds if unused is None else embeds + unused.to(embeds)
         outputs = self.language_model(
-            **self._embed(embeds, types, places, visual_features, supervised),
+            **self._embed(embeds, types, places, visual_features),
             attention_mask=attention_mask,
             position_ids=position_ids.to(embeds.device),
             cache=cache,
@@ -250,6 +279,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
 
         if labels is None:
             kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+            kept = kept.to(hidden.device) if isinstance(kept, Tensor) else kept
             fields["logits"] = self.lm_head(hidden[:, kept])
         else:
             fields |= self._text_loss(hidden, places, num_items_in_batch)
@@ -268,28 +298,21 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         elif output_poses or pose_labels is not None:
             raise ValueError("Poses need a video with camera tokens; process one with camera_tokens=True.")
 
-        if dense_labels:
-            fields |= self._dense_losses(outputs, dense_labels)
         if supervised:
             loss = fields.get("text_loss", hidden.new_zeros((), dtype=torch.float32))
             if pose_labels is not None:
                 loss = loss + PoseLossSettings(**self.config.pose_loss).weight * fields["pose_loss"].to(loss.device)
             elif self.config.has_pose_head:
-                # Every rank must use every weight once in every step, or distributed training waits for ever.
                 unused = fields["pose_encodings"] if "pose_encodings" in fields else self.pose_head(hidden[:1, -1:])
                 loss = loss + 0 * unused.sum().to(loss.device)
             fields["loss"] = loss
+        if dense_labels:
+            fields |= self._dense_losses(outputs, dense_labels)
         return CambrianPOutput(**fields)
 
-    def _embed(
-        self, embeds: Tensor, types: Tensor, places: Places, features: Tensor | None, supervised: bool
-    ) -> dict[str, Any]:
-        if features is None and not supervised:
+    def _embed(self, embeds: Tensor, types: Tensor, places: Places, features: Tensor | None) -> dict[str, Any]:
+        if features is None:
             return {"inputs_embeds": embeds}
-        if features is None:  # as above: a batch without frames still runs the tower
-            blank = self.encode(**{key: value.to(embeds.device) for key, value in self.backbone.blank().items()})
-            embeds, features = embeds + 0 * blank.sum().to(embeds), blank[:0]
-
         types, features = types.to(embeds.device), features.to(embeds)
         if (slots := len(places.visual)) != len(features):
             raise ValueError(

@@ -59,11 +59,25 @@ _HEAD_SETTINGS = {
     "camera_tokens_place": ("append_to_frame", "prepend_to_frame"),
     **dict.fromkeys(("enable_depth", "enable_point"), (False, False)),
 }
+OVERRIDABLE = (
+    *("load_rec_model", *_BACKBONE_SETTINGS, *_LAYOUT_SETTINGS, *_HEAD_SETTINGS),
+    *("mm_img_tok_num", "miv_token_len", "rec_embed_dim", "rec_camera_trunk_depth", "rec_camera_causal_attn"),
+)
 _TEXT_KEYS = (
     *("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"),
     *("num_key_value_heads", "hidden_act", "max_position_embeddings", "rms_norm_eps", "rope_theta"),
     *("attention_dropout", "initializer_range", "bos_token_id", "eos_token_id"),
 )
+
+
+def released_settings(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Those arguments of a `from_pretrained` that override keys of the authors' `config.json`, as their loader does."""
+    return {key: value for key, value in kwargs.items() if key in OVERRIDABLE}
+
+
+def how_to_override(key: str, value: object) -> str:
+    typed = value if isinstance(value, str) else json.dumps(value)
+    return f"pass {key}={value!r} to from_pretrained, or --set {key}={typed}"
 
 
 def convert_config(stored: dict[str, Any], name: Any) -> dict[str, Any]:
@@ -73,7 +87,10 @@ def convert_config(stored: dict[str, Any], name: Any) -> dict[str, Any]:
     implemented = _BACKBONE_SETTINGS | ({} if is_base else _LAYOUT_SETTINGS) | (_HEAD_SETTINGS if has_head else {})
     for key, (supported, default) in implemented.items():
         if (value := stored.get(key, default)) != supported:
-            raise ValueError(f"{name}: config.json has {key}={value!r}; only {supported!r} is implemented.")
+            raise ValueError(
+                f"{name}: config.json has {key}={value!r}; only {supported!r} is implemented. If the model was trained "
+                f"that way, {how_to_override(key, supported)}."
+            )
     tokens_key = "miv_token_len" if is_base else "mm_img_tok_num"
     for key in (tokens_key, "mm_hidden_size", *(["rec_embed_dim"] if has_head else [])):
         if key not in stored:
@@ -150,6 +167,15 @@ def measure(name: Any, **hub_kwargs: Any) -> dict[str, int]:
         added = json.loads(Path(tokenizer_file).read_bytes()).get("added_tokens_decoder")
         sizes |= {"num_text_tokens": max(map(int, added)) + 1} if added else {}
     return sizes
+
+
+def apply_measures(config: Any, sizes: dict[str, int]) -> None:
+    """Correct a configuration that was made before the tensor files were at hand."""
+    vision, text = config.vlm_config.vision_config, config.vlm_config.text_config
+    vision.num_hidden_layers = sizes.get("tower_depth", vision.num_hidden_layers)
+    vision.intermediate_size = sizes.get("tower_mlp_size", vision.intermediate_size)
+    text.vocab_size = sizes.get("vocab_size", text.vocab_size)
+    config.num_text_tokens = sizes.get("num_text_tokens", config.num_text_tokens)
 
 
 def measure_local(name: Any) -> dict[str, int]:

@@ -14,6 +14,7 @@ class SiglipEncoderLayer(modeling_siglip.SiglipEncoderLayer):
         """With `kept`, only those patches' outputs. They still attend to all."""
         if kept is None:
             return super().forward(states, attention_mask, **kwargs)
+        kept = kept.to(states.device)
         attention, normed = self.self_attn, self.layer_norm1(states)
         projected = attention.q_proj(normed.index_select(1, kept)), attention.k_proj(normed), attention.v_proj(normed)
         heads = (x.unflatten(-1, (-1, attention.head_dim)).transpose(1, 2) for x in projected)

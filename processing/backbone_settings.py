@@ -8,7 +8,7 @@ from transformers import AutoImageProcessor, AutoTokenizer, ProcessorMixin, Sigl
 from transformers.models.smolvlm.processing_smolvlm import DEFAULT_CHAT_TEMPLATE as SMOLVLM_TEMPLATE
 from transformers.utils import cached_file
 
-from ..modeling_cambrian_p.checkpoints import load_config
+from ..modeling_cambrian_p.checkpoints import hub_kwargs, load_config
 from .layouts import QwenVLLayout, SiglipQwenLayout
 
 QWEN_TOKENS_A_SIDE = 14
@@ -35,8 +35,8 @@ def siglip_qwen_settings(config: Any, as_released: bool) -> dict[str, Any]:
     }
 
 
-def backbone_settings(name: Any, **hub: Any) -> dict[str, Any]:
-    config = load_config(name, **hub)
+def backbone_settings(name: Any, **kwargs: Any) -> dict[str, Any]:
+    config, hub = load_config(name, **kwargs), hub_kwargs(kwargs)
     family, vision = config.vlm_config.model_type, config.vlm_config.vision_config
     tokenizer = AutoTokenizer.from_pretrained(name, **hub)
     settings = {

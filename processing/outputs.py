@@ -78,11 +78,15 @@ def new_folder(folder: Path) -> Iterator[Path]:
             content.mkdir()
             try:
                 yield content
+            except BaseException:
+                shutil.rmtree(content, ignore_errors=True)
+                raise
+            try:
                 if folder.exists():
                     folder.rmdir()  # Windows renames nothing onto a folder, even an empty one
                 content.rename(folder)
-            finally:
-                shutil.rmtree(content, ignore_errors=True)
+            except OSError as error:
+                raise OSError(f"{content} is whole, but cannot become {folder} ({error}); move it yourself.") from error
     finally:
         with suppress(OSError):  # it is not empty if another run holds it
             workplace.rmdir()

@@ -14,6 +14,7 @@ from transformers import BatchFeature, ProcessorMixin
 
 from ..modeling_cambrian_p.checkpoints import hub_kwargs
 from ..modeling_cambrian_p.geometry import decode_poses, invert
+from ..modeling_cambrian_p.released import released_settings
 from ..modeling_cambrian_p.remote_code import RemoteCodeMixin
 from ..modeling_cambrian_p.tokens import IGNORED_LABEL, TokenType
 from .backbone_settings import backbone_settings
@@ -79,11 +80,13 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
             # Left open, it would ask whether to run the folder's code, which this class does not need.
             processor = super().from_pretrained(name, **hub, trust_remote_code=bool(kwargs.get("trust_remote_code")))
         else:
-            processor = cls(**backbone_settings(name, **hub))
+            processor = cls(**backbone_settings(name, **hub, **released_settings(kwargs)))
         for key, value in kwargs.items():
             if key in SETTINGS:
                 setattr(processor, key, value)
-            elif nearest_name(key, SETTINGS, cutoff=0.75):  # the Auto classes pass keys of their own
+            elif nearest_name(key, SETTINGS, cutoff=0.75) and key not in released_settings(
+                kwargs
+            ):  # the Auto classes pass keys of their own
                 check_names([key], SETTINGS)
         return processor
 

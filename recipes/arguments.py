@@ -8,6 +8,7 @@ from trl import SFTConfig
 
 from ..extras import require_extra
 from ..modeling_cambrian_p.attention import has_fast_bfloat16
+from ..modeling_cambrian_p.hardware import has_accelerator, lacks_bfloat16
 from ..modeling_cambrian_p.pose_loss import PoseLossSettings
 from ..processing.augmentation import Augmentation
 from ..processing.fitting import check_fit
@@ -79,14 +80,11 @@ class CambrianPTrainingConfig(SFTConfig):
     logging_nan_inf_filter: bool = False  # it waits for the device in every step, and hides a diverged run
 
     def __post_init__(self) -> None:
-        self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
+        self.use_cpu: bool = self.use_cpu or not has_accelerator()
         if isinstance(self.bf16, str) and self.bf16 != "auto":
             raise ValueError(f"bf16 cannot be {self.bf16!r}; it takes true, false or auto.")
         if self.bf16 is None or self.bf16 == "auto":
-            on_cpu = self.bf16 == "auto" and has_fast_bfloat16()
-            self.bf16 = not self.fp16 and (
-                on_cpu if self.use_cpu else torch.cuda.is_available() and torch.cuda.is_bf16_supported()
-            )
+            self._choose_precision()
         self.remove_unused_columns, self.dataset_kwargs = False, {"skip_prepare_dataset": True}
         self.use_peft = self.use_peft or self.load_in_4bit
         if self.freeze is None:
@@ -97,6 +95,20 @@ class CambrianPTrainingConfig(SFTConfig):
             require_extra("deepspeed", "deepspeed", "ZeRO")
         super().__post_init__()
         self._check()
+
+    def _choose_precision(self) -> None:
+        if self.use_cpu:
+            self.bf16 = self.bf16 == "auto" and has_fast_bfloat16() and not self.fp16
+        elif torch.cuda.is_available():
+            self.fp16: bool = self.fp16 or lacks_bfloat16(torch.device("cuda"))
+            self.bf16 = not self.fp16
+        else:
+            self.bf16 = False
+
+    @property
+    def n_gpu(self) -> int:
+        """A process uses one. With more, upstream would wrap the model in `nn.DataParallel`, which cuts rows apart."""
+        return min(super().n_gpu, 1)
 
     def _check(self) -> None:
         for key, neutral in _UNSUPPORTED.items():

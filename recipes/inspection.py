@@ -1,5 +1,6 @@
 """Looking at data without training on it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +11,77 @@ from torchvision.utils import make_grid
 from ..processing.clips import Clip
 from ..processing.datasets.manifest import Row
 from ..processing.images import to_rgb
+from ..processing.layouts import Still
 from ..processing.plotting import draw_path, save_figure, widest_axes
-from ..processing.processing_cambrian_p import to_trajectory
+from ..processing.processing_cambrian_p import CambrianPProcessor, to_trajectory
+from ..processing.prompts import Prompt
+from ..processing.sizes import Sizes, empty_model
+from .arguments import CambrianPTrainingConfig
 from .epochs import Epochs
 from .examples import Examples
+from .memory import LAUNCHERS, BatchSize, Setup, peak_bytes
+from .models import training_config
 
 SAMPLED_ROWS = 200
+USUAL_GPUS = 8  # as in the launcher files
 
 
-def sequence_lengths(epochs: Epochs, examples: Examples) -> tuple[list[str], list[str]]:
-    """Lines that describe the lengths of a sample of rows, and the problems that they had."""
+def sample_prompts(epochs: Epochs, examples: Examples) -> tuple[list[Prompt], list[str]]:
+    """Those of some rows, and the problems of any that gave none."""
     positions = np.random.default_rng(0).choice(len(epochs), min(SAMPLED_ROWS, len(epochs)), replace=False)
-    lengths, problems = [], {}
+    prompts, problems = [], {}
     for position in np.sort(positions).tolist():
         row, is_added, rng = epochs.group(0, position)[0]
         try:
-            lengths.append(len(examples.prompt(row, is_added, rng)))
+            prompts.append(_without_pixels(examples.prompt(row, is_added, rng)))
         except (ValueError, OSError) as error:
             problems[row["origin"]] = f"{row['origin']}: {error}"
-    low, middle, high = np.percentile(lengths or [0], [0, 50, 100]).astype(int)
-    line = f"Sequence lengths of {len(lengths)} rows: shortest {low:,}, median {middle:,}, longest {high:,} tokens"
-    return [line, f"The context holds {examples.processor.max_length:,} tokens"], list(problems.values())
+    return prompts, list(problems.values())
+
+
+def _without_pixels(prompt: Prompt) -> Prompt:
+    """A still keeps only their shape, as a few hundred of them would take gigabytes."""
+    media = [
+        item if isinstance(item, Clip) else Still([], {"pixel_values": item.pixels["pixel_values"].to("meta")})
+        for item in prompt.media
+    ]
+    return replace(prompt, media=tuple(media))
+
+
+def describe_lengths(prompts: list[Prompt], max_length: int) -> list[str]:
+    low, middle, high = np.percentile(list(map(len, prompts)) or [0], [0, 50, 100]).astype(int)
+    line = f"Sequence lengths of {len(prompts)} rows: shortest {low:,}, median {middle:,}, longest {high:,} tokens"
+    return [line, f"The context holds {max_length:,} tokens"]
+
+
+def largest_batch(prompts: list[Prompt], sizes: Sizes, args: CambrianPTrainingConfig) -> BatchSize:
+    """One whose every row is as large as the largest of these."""
+
+    def patches(item: Clip | Still) -> int:
+        if isinstance(item, Clip):
+            return len(item.indices) * sizes.patches_a_frame
+        return item.pixels["pixel_values"].numel() // sizes.values_a_patch
+
+    rows, more_questions = args.per_device_train_batch_size, args.questions_per_video - 1
+    return BatchSize(
+        tokens=rows * max(len(one) + more_questions * (len(one) - one.media_end) for one in prompts),
+        labelled=rows * args.questions_per_video * max(int((one.labels >= 0).sum()) for one in prompts),
+        patches=rows * max(sum(map(patches, one.media)) for one in prompts),
+    )
+
+
+def describe_memory(prompts: list[Prompt], processor: CambrianPProcessor, args: CambrianPTrainingConfig) -> list[str]:
+    config = training_config(args)
+    model, sizes = empty_model(config), Sizes.of(config, processor)
+    batch, gpus = largest_batch(prompts, sizes, args), max(args.world_size, torch.cuda.device_count())
+    gpus = gpus if gpus > 1 else USUAL_GPUS
+    is_mixed = bool(args.bf16 or args.fp16)
+    on_gpus = 2 if is_mixed or args.use_cpu else 4  # a recipe's default on a GPU is mixed precision
+    setups = {"this CPU": Setup(compute_bytes=2 if is_mixed else 4, on_gpu=False)} if args.use_cpu else {}
+    setups["one GPU"] = Setup(compute_bytes=on_gpus)
+    setups |= {f"each of {gpus} GPUs, {launcher}": Setup(launcher, gpus, on_gpus) for launcher in LAUNCHERS}
+    lines = [f"{peak_bytes(model, sizes, args, batch, setup) / 1e9:9.1f} GB  {name}" for name, setup in setups.items()]
+    return ["Estimated peak memory, in tensors; allow a tenth and 1 GB more:", *lines]
 
 
 def show(examples: Examples, row: Row, pose_only: bool, rng: np.random.Generator, path: Path) -> str:

@@ -149,7 +149,7 @@ def count_kinds(table: Dataset) -> dict[str, int]:
 
 @cache
 def _scratch() -> tempfile.TemporaryDirectory:
-    return tempfile.TemporaryDirectory(prefix="cambrian-p-")
+    return tempfile.TemporaryDirectory(prefix="cambrian-p-", ignore_cleanup_errors=True)  # Windows keeps mapped files
 
 
 def _is_posed(row: Row) -> bool:

@@ -6,22 +6,24 @@ import torch
 from transformers import set_seed
 
 from ..defaults import resolve
+from ..modeling_cambrian_p.adapters import has_unmerged_adapter
 from ..modeling_cambrian_p.attention import BLOCKS
 from ..modeling_cambrian_p.checkpoints import fetching, load_config
 from ..modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
 from ..modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
+from ..modeling_cambrian_p.released import OVERRIDABLE, released_settings
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..quantizing import bitsandbytes_config
-from .scratch import ScratchSettings, scratch_model, scratch_processor
+from .scratch import ScratchSettings, scratch_config, scratch_model, scratch_processor
 from .settings import build
 
 
 def _hub(name: Any, args: Any) -> dict[str, Any]:
     if not name:
         raise ValueError("The recipe names no model; add model_name_or_path.")
-    if unknown := args.model_settings.keys() - CambrianPConfig.__annotations__.keys():
+    if unknown := args.model_settings.keys() - {*CambrianPConfig.__annotations__, *OVERRIDABLE}:
         raise ValueError(f"model_settings has {', '.join(unknown)}, which CambrianPConfig does not; remove it.")
-    return {"revision": args.model_revision} if args.model_revision else {}
+    return ({"revision": args.model_revision} if args.model_revision else {}) | released_settings(args.model_settings)
 
 
 def load_processor(name: Any, args: Any) -> CambrianPProcessor:
@@ -37,13 +39,30 @@ def load_processor(name: Any, args: Any) -> CambrianPProcessor:
     return processor
 
 
+def _settings(args: Any, has_pose_head: bool) -> dict[str, Any]:
+    """The fields of `CambrianPConfig` that the recipe sets."""
+    own = {key: value for key, value in args.model_settings.items() if key not in OVERRIDABLE}
+    weights = {"has_depth_head": args.depth_loss_weight, "has_motion_probe": args.motion_loss_weight}
+    return {"has_pose_head": args.use_poses or has_pose_head} | own | {key: True for key in weights if weights[key]}
+
+
+def training_config(args: Any) -> CambrianPConfig:
+    """That of the model which `load_for_training` would give."""
+    if args.from_scratch is not None:
+        return scratch_config(build(ScratchSettings, args.from_scratch, "from_scratch"), **_settings(args, False))
+    name = resolve(args.model_name_or_path)
+    with fetching(name):
+        config = load_config(name, **_hub(name, args))
+    config.update(_settings(args, config.has_pose_head))
+    return config
+
+
 def load_for_training(name: Any, args: Any) -> CambrianPForConditionalGeneration:
     """Float32 for full fine-tuning. Under LoRA the frozen weights take the precision that the arithmetic uses."""
     set_seed(args.seed)  # for the new weights
-    new_parts = {"has_depth_head": args.depth_loss_weight > 0, "has_motion_probe": args.motion_loss_weight > 0}
     attention = args.attn_implementation or BLOCKS
     if args.from_scratch is not None:
-        settings = new_parts | {"has_pose_head": args.use_poses, "attn_implementation": attention} | args.model_settings
+        settings = {"attn_implementation": attention} | _settings(args, has_pose_head=False)
         return scratch_model(build(ScratchSettings, args.from_scratch, "from_scratch"), **settings)
     name = resolve(name)
     compute_dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else torch.float32
@@ -54,9 +73,10 @@ def load_for_training(name: Any, args: Any) -> CambrianPForConditionalGeneration
         options["quantization_config"] = bitsandbytes_config("4bit", compute_dtype)
     with fetching(name):
         stored = load_config(name, **_hub(name, args))
-        settings = {"has_pose_head": args.use_poses or stored.has_pose_head} | args.model_settings
-        settings |= {key: True for key, wanted in new_parts.items() if wanted}
+        settings = _settings(args, stored.has_pose_head)
         model = CambrianPForConditionalGeneration.from_backbone(name, **options, **settings)
+    if has_unmerged_adapter(model):
+        raise ValueError(f"{name} is an adapter, which load_in_4bit cannot train further; export it, and use that.")
     if args.use_peft:
         model.config.dtype = stored.dtype  # the adapter is saved with this, and later merged into the stored weights
     return model

@@ -31,16 +31,20 @@ def freeze(model: Any, parts: list[str]) -> None:
             parameter.requires_grad_(False)
 
 
-def lora_config(model: Any, args: Any) -> LoraConfig:
-    """Adapters on the linear layers of every part that is not frozen."""
-    names = [
-        name
+def adapted_layers(model: Any, args: Any) -> dict[str, nn.Linear]:
+    """The linear layers of every part that is not frozen."""
+    return {
+        name: module
         for name, module in model.named_modules()
         if isinstance(module, nn.Linear)
         and part_of(name, model.backbone) not in (*args.freeze, "pose")
         and name != "lm_head"
         and (not args.lora_target_modules or name.rpartition(".")[2] in args.lora_target_modules)
-    ]
+    }
+
+
+def lora_config(model: Any, args: Any) -> LoraConfig:
+    names = adapted_layers(model, args)
     if not names:
         raise ValueError("use_peft finds no layer to adapt; take a part off `freeze`, or correct lora_target_modules.")
     patterns = sorted({re.sub(r"\\\.\d+(?=\\\.)", r"\\.\\d+", re.escape(name)) for name in names})

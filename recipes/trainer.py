@@ -13,7 +13,7 @@ from trl import SFTTrainer
 
 from ..modeling_cambrian_p.attention import BLOCKS
 from ..modeling_cambrian_p.cpu_layers import use_cpu_layers
-from ..modeling_cambrian_p.modeling_cambrian_p import POSE_MODULES
+from ..modeling_cambrian_p.modeling_cambrian_p import POSE_MODULES, ExactLabels
 from ..modeling_cambrian_p.tokens import IGNORED_LABEL
 from .arguments import CambrianPTrainingConfig
 from .epochs import Batches, Epochs
@@ -24,6 +24,7 @@ from .mixture import DatasetSettings, Mixture, dataset_settings, load_mixture
 from .models import load_for_training, load_processor
 from .muon import MuonWithAdamW, suits_muon
 from .parts import PARTS, freeze, lora_config, part_of
+from .settings import BUILT_IN
 
 
 def training_rows(args: CambrianPTrainingConfig, dataset: Dataset | None = None) -> tuple[Mixture, Epochs]:
@@ -115,6 +116,8 @@ class CambrianPTrainer(SFTTrainer):
 
         self._prepare_parameters()
         self.data_collator: Collator = replace(collator, names_frames=self.feature_cache is not None)
+        if self.is_fsdp_enabled:  # or each rank would keep whole gradients while it accumulates them
+            self.accelerator.gradient_state.plugin_kwargs["sync_each_batch"] = True
         self.meter = Meter(self.accelerator)
         self.saw_metric_poses = False
         self.rows_learned = self.videos_learned = 0
@@ -192,6 +195,12 @@ class CambrianPTrainer(SFTTrainer):
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self._say(self.epochs.describe(), *self.mixture.remarks())
         self._say(*(f"Skipping {problem}" for problem in self.mixture.bad_rows))
+        if self.args.world_size == 1 and self.args.device.type == "cuda" and (count := torch.cuda.device_count()) > 1:
+            self._say(
+                f"Training on one of {count} GPUs. For all, run: accelerate launch --config_file "
+                f"{BUILT_IN / 'accelerate' / 'ddp.yaml'} --num_processes {count} -m cambrian_p.recipes.train --config "
+                "RECIPE"
+            )
         if not self.args.pose_loss_weight:  # the backbone will drift away from any head that it has
             self.pose_model.config.pose_head_trained = False
         self.meter.reset()
@@ -244,13 +253,19 @@ class CambrianPTrainer(SFTTrainer):
         if len(self.skipped) > self.args.max_bad_rows or everything:
             raise _too_many_bad_rows(self._problems(), self.args.max_bad_rows)
 
+    def _prepare_input(self, data: Any) -> Any:
+        """Under DeepSpeed, upstream would round pose labels to 16 bits. The towers cast their own pixels."""
+        return data.to(self.args.device) if isinstance(data, torch.Tensor) else super()._prepare_input(data)
+
     def _run(self, model: Any, batch: dict[str, Any], divisors: tuple[int, ...], meter: Meter) -> Any:
         inputs = dict(batch)
         notes = inputs.pop("notes")
         if self.feature_cache and notes.frame_keys:
             with self.accelerator.autocast():
                 self.feature_cache.replace_pixels(inputs, notes.frame_keys)
-        output = model(**inputs, num_items_in_batch=divisors[0], num_posed_videos=divisors[1], output_poses=False)
+        others = {key: value for key, value in inputs.items() if key not in ("pose_labels", "dense_labels")}
+        others["exact_labels"] = ExactLabels(inputs.get("pose_labels"), inputs.get("dense_labels"))
+        output = model(**others, num_items_in_batch=divisors[0], num_posed_videos=divisors[1], output_poses=False)
         meter.add_batch(inputs, output, divisors, notes.frames)
         return output
 
@@ -286,7 +301,8 @@ class CambrianPTrainer(SFTTrainer):
             self.data_collator, epochs=epochs, examples=replace(self.examples, jitter=0, augmentation=None)
         )
         batches = Batches(len(epochs), args.per_device_eval_batch_size, args.process_index, args.world_size, seed=None)
-        model, meter, skipped = self.model_wrapped.eval(), Meter(self.accelerator), []
+        model, meter, skipped = self.model_wrapped, Meter(self.accelerator), []
+        model.eval()  # DeepSpeed's returns nothing
         for batch in self._loader(collator, batches):
             inputs = self._prepare_inputs(batch)
             meter.add_paths(inputs, self._run(model, inputs, (1, 1), meter))
@@ -307,9 +323,12 @@ class CambrianPTrainer(SFTTrainer):
     def floating_point_ops(self, inputs: Any) -> int:
         return 0  # upstream's estimate leaves out the tower, and walks all parameters in every step
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        super()._load_from_checkpoint(resume_from_checkpoint, model)
-        config, saved = self.pose_model.config, self.pose_model.config.from_pretrained(resume_from_checkpoint)
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """Upstream calls this, unlike `_load_from_checkpoint`, under every launcher."""
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is None:
+            return
+        config, saved = self.pose_model.config, self.pose_model.config.from_pretrained(checkpoint)
         for key in ("pose_head_trained", "is_metric", "has_steady_scale", "trained_frames", "trained_spacing"):
             setattr(config, key, getattr(saved, key))
         self.saw_metric_poses = saved.is_metric or saved.has_steady_scale

@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
+import zipfile
 
 import pytest
 from datasets import Dataset
@@ -86,9 +88,16 @@ def write_benchmarks(root, home):
     row = {"video_name": "a", "question_id": "0", "question": "What?", "options": ["up", "down", "in"]}
     repository(root / "perception-test", {"mc_question_val": {"validation": two(row, "answer_id", "1", "0")}})
 
-    folders = ["mmsi_video/videos", "tomato_video/videos/human", "egoschema/videos", "perceptiontest_val/videos"]
-    for folder in (*folders, *(f"mvbench_video/{folder}" for folder in DATA_LIST.values())):
-        copy_video(home / folder / "a.mp4")
+    # Videos lie in a zip, in a tar file, loose in the repository, or where lmms-eval once unpacked them.
+    for name, member in (("mmsi-video", "videos/a.mp4"), ("egoschema", "videos/a.MP4")):
+        with zipfile.ZipFile(root / name / "videos_01.zip", "w") as archive:
+            archive.write(VIDEO, member)
+    with tarfile.open(root / "tomato/videos.tar.gz", "w:gz") as archive:
+        archive.add(VIDEO, "videos/human/a.mp4")
+    for folder in DATA_LIST.values():
+        copy_video(root / "mvbench" / ("data0613" if "clevrer" in folder else "") / folder / "a.mp4")
+    copy_video(home / "perceptiontest_val/videos/a.mp4")
+    (home / "mvbench_video").symlink_to(root / "mvbench")  # as lmms-eval's own command leaves it
 
 
 SCORED = {"sparbench": 4, "mmsi-bench": 2, "mmsi-video": 2, "mindcube": 2, "tomato": 12, "mvbench": 40}

@@ -15,7 +15,7 @@ from test_training import trained
 import samples
 from cambrian_p.defaults import NANO
 from cambrian_p.eval import answering
-from cambrian_p.eval.questions import _find_video
+from cambrian_p.eval.media import Videos
 from cambrian_p.processing.fingerprints import fingerprint
 from footage import encode
 from samples import put
@@ -77,12 +77,13 @@ def test_another_folders_videos_of_the_same_names_are_neither_reused_nor_compare
     assert "share no scored item" in capsys.readouterr().err
 
 
-def test_a_video_that_was_unpacked_from_other_data_is_not_used(tmp_path):
+def test_a_video_that_was_unpacked_from_other_data_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HOME", str(tmp_path / "home"))
     for name in ("a", "b", "a"):
         (tmp_path / name).mkdir(exist_ok=True)
         with zipfile.ZipFile(tmp_path / name / "videos.zip", "w") as archive:
             archive.writestr("scan/1.mp4", name)
-        assert _find_video("scan/1.mp4", tmp_path / name, tmp_path / "unpacked").read_text() == name
+        assert Videos(tmp_path / name, "bench").find("scan/1.mp4").read_text() == name
 
 
 RUN = f"{TRAIN} --model_name_or_path base --output_dir run"

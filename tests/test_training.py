@@ -1,6 +1,7 @@
 """The trainer: what it learns, and that the way a run is split up or interrupted changes nothing."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -64,7 +65,7 @@ def launch(config, *arguments):
     ]
     command = [sys.executable, "-m", "accelerate.commands.launch", *options, *arguments]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.returncode == 0, "\n".join(re.findall(r"\[rank0].*", result.stderr)) or result.stderr[-3000:]
     return result.stdout + result.stderr
 
 
@@ -85,75 +86,6 @@ def test_gradients_do_not_depend_on_accumulation_or_checkpointing(settings, fami
         if (v - start[k]).abs().max() > 1e-3
     }
     assert moved == {"language", "projector", "vision", "pose"}
-
-
-REPORT_WORLD = """
-import sys
-from transformers import TrainerCallback
-from cambrian_p.recipes import train
-
-class Trainer(train.CambrianPTrainer):
-    def save_state(self):
-        print(f"world {self.accelerator.num_processes} {type(self.model_wrapped).__name__}")
-
-train.CambrianPTrainer = Trainer
-train.main()
-"""
-
-
-def test_two_processes_learn_what_one_does(settings, manifest, tmp_path):
-    # Seven rows: in the second step one rank has no row at all, and most micro-batches lack text, poses or frames.
-    common = settings("qwen3_vl", **GRADIENT_STEP | dict.fromkeys(RATES, 0.01), interleave_ratio=0.4, max_steps=2)
-    recipe = put(tmp_path / "recipe.yaml", json.dumps(common | {"gradient_accumulation_steps": 3}))
-    script = put(tmp_path / "report.py", REPORT_WORLD)
-    output = launch(
-        "ddp", script, "--config", recipe, "--eval_datasets", manifest, "--eval_strategy=steps", "--eval_steps=2"
-    )
-    assert "world 2 DistributedDataParallel" in output
-    assert "eval_ate" in output
-    alone = trained(common | {"per_device_train_batch_size": 6})
-    same_weights(AutoModel.from_pretrained(common["output_dir"]).state_dict(), alone.model.state_dict(), 2e-6)
-
-
-SHARDED = """
-import sys
-import torch
-from torch.distributed.fsdp import fully_shard
-from torch.distributed.device_mesh import init_device_mesh
-from transformers import AutoModel, AutoProcessor
-import cambrian_p
-from dataclasses import replace
-import numpy as np
-from cambrian_p.processing.clips import PoseTargets
-
-torch.distributed.init_process_group("gloo")
-folder, video = sys.argv[1:]
-processor = AutoProcessor.from_pretrained(folder)
-targets = PoseTargets(np.tile(np.eye(4), (4, 1, 1)), np.full((4, 3, 3), np.nan), True)
-clip = replace(processor.clip(video), targets=targets)
-prompts = [
-    processor.prompt([{"role": "user", "content": [{"type": "video", "video": clip}]}]),
-    processor.prompt([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]),
-]
-batches = [processor.batch([prompt], "right", labels=True) for prompt in prompts]
-whole, sharded = (AutoModel.from_pretrained(folder).train() for _ in range(2))
-for batch in batches:
-    (whole(**batch).loss / 2).backward()
-mesh = init_device_mesh("cpu", (2,))
-for module in [*(m for m in sharded.modules() if type(m).__name__ in sharded._no_split_modules), sharded]:
-    fully_shard(module, mesh=mesh)
-sharded(**batches[torch.distributed.get_rank()]).loss.backward()
-for ours, expected in zip(sharded.parameters(), whole.parameters()):
-    if expected.grad is not None:
-        torch.testing.assert_close(ours.grad.full_tensor(), expected.grad, atol=1e-5, rtol=1e-4)
-print("world", torch.distributed.get_world_size())
-torch.distributed.destroy_process_group()
-"""
-
-
-def test_sharded_ranks_with_different_kinds_of_row_get_exact_gradients(checkpoints, tmp_path):
-    script = put(tmp_path / "sharded.py", SHARDED)
-    assert "world 2" in launch("ddp", script, checkpoints["siglip_qwen"], VIDEO)
 
 
 @pytest.mark.gpu

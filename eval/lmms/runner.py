@@ -1,6 +1,9 @@
 """Running lmms-eval, and turning what it logs into our results."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +12,11 @@ from lmms_eval.evaluator import simple_evaluate
 from lmms_eval.tasks import TaskManager
 
 from ...processing.files import write_text
+from ...processing.fingerprints import digest_of
 from ...processing.outputs import check_output
+from ..media import Videos, fetch
 from ..spatial_benchmarks import summarise
-from .tasks import SUITES
+from .tasks import SUITES, Config, VideoNames
 
 _VIDEO_COLUMNS = ("video", "video_idx", "video_name", "key", "video_list")
 
@@ -20,22 +25,52 @@ def submission_file(out: Path) -> Path:
     return out.with_suffix(".submission.json")
 
 
-def run_lmms(model: Any, name: str, limit: int | None, data: Path | None, out: Path) -> dict[str, Any]:
-    """`model` is an lmms-eval model. `data` is a copy of the benchmark's repository; videos stay under `HF_HOME`."""
-    suite, tasks = SUITES[name], []
-    if name == "egoschema":  # it is ours if the results beside it are
-        check_output(submission_file(out), lambda _: out.exists())
-    for config in suite.configs():
-        if data is not None:
-            config["dataset_path"] = str(data)
-            config["dataset_kwargs"] = {k: v for k, v in config.get("dataset_kwargs", {}).items() if k != "token"}
+@dataclass(frozen=True)
+class Tasks:
+    """A benchmark's, ready to run. `digest` is of their questions and true answers."""
+
+    name: str
+    tasks: list[ConfigurableTask]
+    revision: str | None
+    digest: str
+
+
+def load_tasks(name: str, data: Path | None, revision: str | None, limit: int | None) -> Tasks:
+    """Download and unpack, before any process has to wait for another. `data` is a copy of the repository.
+
+    lmms-eval would do this in the first process alone, and only from the Hub.
+    """
+    suite, configs = SUITES[name], SUITES[name].configs()
+    options = configs[0].get("dataset_kwargs", {})
+    copy = fetch(configs[0]["dataset_path"], data, revision or (None if data else options.get("revision")))
+    videos, tasks, questions = Videos(copy.folder, options.get("cache_dir", name)), [], []
+    for config in configs:
+        config |= {"dataset_path": str(copy.folder), "dataset_kwargs": {}}
+        if suite.video:
+            config["doc_to_visual"] = _video_finder(videos, suite.video, config)
         try:
-            tasks.append(ConfigurableTask(config=config, model_name="cambrian_p"))
+            tasks.append(task := ConfigurableTask(config=config, model_name="cambrian_p"))
         except (Exception, SystemExit) as error:  # its tasks wrap errors in retries, and some of them exit
             cause = error.__cause__ or error
-            raise OSError(
-                f"{config['dataset_path']} cannot be read ({cause}); log in to the Hub, or check --data."
-            ) from error
+            raise OSError(f"{copy.folder} cannot be read as {name} ({cause}); check --data.") from error
+        rows = task.eval_docs_no_media
+        questions.append(
+            digest_of([{k: v for k, v in row.items() if isinstance(v, str | int | float)} for row in rows])
+        )
+        for row in islice(rows, limit) if suite.video else ():
+            config["doc_to_visual"](row)
+    return Tasks(name, tasks, copy.revision, digest_of(questions)[:16])
+
+
+def _video_finder(videos: Videos, names: VideoNames, task: Config) -> Callable[..., list[str]]:
+    return lambda doc, lmms_eval_specific_kwargs=None: [str(videos.find(*names(doc, task)))]
+
+
+def run_lmms(model: Any, loaded: Tasks, limit: int | None, out: Path) -> dict[str, Any]:
+    """`model` is an lmms-eval model."""
+    name, suite, tasks = loaded.name, SUITES[loaded.name], loaded.tasks
+    if name == "egoschema":  # it is ours if the results beside it are
+        check_output(submission_file(out), lambda _: out.exists())
     manager = TaskManager(include_defaults=False)
     results = simple_evaluate(model=model, tasks=tasks, task_manager=manager, limit=limit, bootstrap_iters=0)
     if model.rank:

@@ -1,6 +1,5 @@
 """lmms-eval's own tasks, changed only where they are wrong, upload predictions, or are not the paper's protocol."""
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +8,12 @@ from statistics import mean
 from typing import Any
 
 import lmms_eval
-from huggingface_hub import constants
 from lmms_eval.utils import load_yaml_config
 
 UPSTREAM = Path(lmms_eval.__file__).parent / "tasks"
 TOMATO_SPLITS = ("count", "direction", "rotation", "shape_trend", "velocity_frequency", "visual_cues")
 Config = dict[str, Any]
+VideoNames = Callable[[dict[str, Any], Config], list[str]]  # from a row and its task, the paths that its video may have
 
 
 @dataclass(frozen=True)
@@ -24,11 +23,13 @@ class Suite:
         configs: Makes the tasks' configurations.
         score: From a logged sample, its score from 0 to 1; None if it does not count.
         kind: From the task's name and the row, the part that it belongs to. The overall figure is the parts' mean.
+        video: For a benchmark of videos.
     """
 
     configs: Callable[[], list[Config]]
     score: Callable[[dict[str, Any]], float | None]
     kind: Callable[[str, dict[str, Any]], str] = lambda task, doc: "all"
+    video: VideoNames | None = None
 
 
 def _upstream(pattern: str, **changes: Any) -> Callable[[], list[Config]]:
@@ -52,9 +53,19 @@ def _score_sparbench(doc: dict[str, Any], results: list[str]) -> dict[str, float
     return {"score": float(utils.mean_relative_accuracy(number, float(doc["answer"]), 0.5, 0.95, 0.05))}
 
 
-def _tomato_video(doc: dict[str, Any]) -> list[str]:
-    media, name = Path(constants.HF_HOME, "tomato_video"), os.path.join(doc["demonstration_type"], f"{doc['key']}.mp4")
-    return [str(media / name if (media / name).exists() else media / "videos" / name)]
+def _tomato_video(doc: dict[str, Any], task: Config) -> list[str]:
+    return [f"videos/{doc['demonstration_type']}/{doc['key']}.mp4", f"{doc['demonstration_type']}/{doc['key']}.mp4"]
+
+
+def _mvbench_video(doc: dict[str, Any], task: Config) -> list[str]:
+    from lmms_eval.tasks.mvbench.utils import DATA_LIST
+
+    name = f"{DATA_LIST[task['dataset_name']]}/{doc['video']}"
+    return [name, f"data0613/{name}"]
+
+
+def _mp4_named_by(column: str) -> VideoNames:
+    return lambda doc, task: [f"videos/{doc[column]}.{suffix}" for suffix in ("mp4", "MP4")]
 
 
 def _tomato_prompt(doc: dict[str, Any]) -> str:
@@ -78,7 +89,7 @@ def _tomato() -> list[Config]:
                 "test_split": split,
             },
             **{"dataset_kwargs": {"cache_dir": "tomato_video", "video": True}, "output_type": "generate_until"},
-            **{"doc_to_visual": _tomato_video, "doc_to_text": _tomato_prompt, "doc_to_target": "answer"},
+            **{"doc_to_text": _tomato_prompt, "doc_to_target": "answer"},
             **{
                 "process_results": score_tomato,
                 "metric_list": _metric("score"),
@@ -100,22 +111,36 @@ SUITES = {
     ),
     "mmsi-bench": Suite(_upstream("mmsi_bench/msr_bench.yaml"), lambda sample: sample["average"]["score"]),
     "mmsi-video": Suite(
-        _upstream("mmsi_video/*_single_input.yaml"), lambda sample: sample["overall_accuracy"]["score"]
+        _upstream("mmsi_video/*_single_input.yaml"),
+        lambda sample: sample["overall_accuracy"]["score"],
+        video=lambda doc, task: [f"videos/{doc['video_list'][0]['path']}"],
     ),
     "mindcube": Suite(_upstream("mindcube/mindcube_full.yaml"), lambda sample: sample["overall_accuracy"]["score"]),
     "mindcube-tiny": Suite(
         _upstream("mindcube/mindcube_tiny.yaml"), lambda sample: sample["overall_accuracy"]["score"]
     ),
-    "tomato": Suite(_tomato, lambda sample: sample["score"], lambda task, doc: task.removeprefix("tomato_")),
+    "tomato": Suite(
+        _tomato, lambda sample: sample["score"], lambda task, doc: task.removeprefix("tomato_"), _tomato_video
+    ),
     "mvbench": Suite(
         _upstream("mvbench/mvbench_*.yaml"),
         lambda sample: sample["mvbench_accuracy"]["score"] if sample["mvbench_accuracy"]["pred_answer"] else None,
         lambda task, doc: task.removeprefix("mvbench_"),
+        _mvbench_video,
     ),
-    "egoschema": Suite(_upstream("egoschema/egoschema.yaml", metric_list=_NO_UPLOAD), lambda sample: None),
+    "egoschema": Suite(
+        _upstream("egoschema/egoschema.yaml", metric_list=_NO_UPLOAD),
+        lambda sample: None,
+        video=_mp4_named_by("video_idx"),
+    ),
     "egoschema-subset": Suite(
         _upstream("egoschema/egoschema_subset.yaml"),
         lambda sample: str(sample["score"]["pred"]) == str(sample["score"]["ground_truth"]),
+        video=_mp4_named_by("video_idx"),
     ),
-    "perception-test": Suite(_upstream("perceptiontest/val/*_mc.yaml"), lambda sample: sample["accuracy"]["correct"]),
+    "perception-test": Suite(
+        _upstream("perceptiontest/val/*_mc.yaml"),
+        lambda sample: sample["accuracy"]["correct"],
+        video=_mp4_named_by("video_name"),
+    ),
 }

@@ -7,6 +7,7 @@ ASK_MODEL = "nyu-visionx/Cambrian-P-7B"
 POSE_MODEL = "nano"
 POSE_BENCHMARK_MODEL = "nyu-visionx/Cambrian-P-7B-Mix-MA"
 SMALL_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+ALTERNATIVES = f"smaller models are {SMALL_MODEL} for questions, and the embedded `nano` for poses"
 MAX_NEW_TOKENS = 128
 QUANTIZATIONS = ("int8", "4bit")
 DTYPES = ("auto", "float32", "bfloat16", "float16")

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from .defaults import ASK_MODEL, MAX_NEW_TOKENS, POSE_MODEL
 from .lens import check_lens
 from .loading import load
+from .memory import FRAMES_OPTION, explaining_memory
+from .processing.clips import Clip
 from .processing.cuts import find_cuts, with_cuts
 from .processing.frames import FrameSource
 from .processing.processing_cambrian_p import CambrianPProcessor
@@ -37,7 +39,11 @@ class CambrianP:
     def from_pretrained(
         cls, name: str | Path = ASK_MODEL, dtype: Any = "auto", device: Any = None, **kwargs: Any
     ) -> "CambrianP":
-        """Load a Cambrian-P checkpoint, a stock backbone or `nano`, on a GPU if there is one."""
+        """Load a Cambrian-P checkpoint, a stock backbone or `nano`, on a GPU if there is one.
+
+        Beside transformers' own arguments, it takes `quantize`, `compile`, keys of the authors' `config.json` to
+        override, `num_frames` to leave room for in answers, and `window`: the most frames in one pass for poses.
+        """
         return cls(*load(name, dtype, device, **kwargs))
 
     def save_pretrained(self, folder: str | Path) -> None:
@@ -117,12 +123,15 @@ class CambrianP:
         clip = self.processor.clip(video, num_frames, fit=fit, start=start, end=end, frame_rate=frame_rate)
         return WatchedVideo(self.model, self.processor, clip)
 
+    @torch.inference_mode()
     def chat(self, conversation: Sequence[dict[str, Any]], max_new_tokens: int = MAX_NEW_TOKENS) -> str:
         """The greedy reply to any conversation that the processor takes: several turns, images or plain text."""
         prompt = self.processor.prompt(conversation, add_generation_prompt=True)
         self.processor.check_length(prompt, max_new_tokens)
-        inputs = self.processor.batch([prompt]).to(self.model.device)
-        tokens = self.model.generate(**inputs, do_sample=False, max_new_tokens=max_new_tokens)[0, len(prompt) :]
+        num_frames = sum(len(item.indices) if isinstance(item, Clip) else 1 for item in prompt.media)
+        with explaining_memory(self.model, self.processor, num_frames, FRAMES_OPTION):
+            inputs = self.processor.batch([prompt]).to(self.model.device)
+            tokens = self.model.generate(**inputs, do_sample=False, max_new_tokens=max_new_tokens)[0, len(prompt) :]
         return self.processor.tokenizer.decode(tokens, skip_special_tokens=True).strip()
 
     def poses(

@@ -1,50 +1,77 @@
 """Getting a model onto a device, with one clear line where that cannot work."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import get_max_memory
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, cached_file
 
 from . import auto  # noqa: F401
-from .defaults import DTYPES, QUANTIZATIONS, SMALL_MODEL, resolve
+from .defaults import ALTERNATIVES, DTYPES, QUANTIZATIONS, resolve
+from .memory import Needs, Placement, place
 from .modeling_cambrian_p.attention import BLOCKS
 from .modeling_cambrian_p.checkpoints import fetching, hub_kwargs, load_config
+from .modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
 from .modeling_cambrian_p.cpu_layers import use_cpu_layers
+from .modeling_cambrian_p.hardware import is_out_of_memory, lacks_bfloat16
 from .modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
+from .modeling_cambrian_p.released import released_settings
 from .processing.processing_cambrian_p import CambrianPProcessor
+from .processing.sizes import QUANTIZED_BYTES, Sizes, count_quantizable, empty_model
 from .quantizing import bitsandbytes_config, to_int8
 
-ALTERNATIVES = f"smaller models are {SMALL_MODEL} for questions, and the embedded `nano` for poses"
+logger = logging.getLogger(__name__)
 
 
 def load(
-    name: str | Path, dtype: Any, device: Any, quantize: str | None = None, compile: bool = False, **kwargs: Any
+    name: str | Path,
+    dtype: Any,
+    device: Any,
+    quantize: str | None = None,
+    compile: bool = False,
+    num_frames: int | None = None,
+    window: int | None = None,
+    **kwargs: Any,
 ) -> tuple[Any, CambrianPProcessor]:
-    name, hub = str(resolve(name)), hub_kwargs(kwargs)
+    """`CambrianP.from_pretrained` describes the arguments. A `device_map` takes the place of `device`."""
+    name, hub = str(resolve(name)), hub_kwargs(kwargs) | released_settings(kwargs)
     if isinstance(dtype, str) and dtype not in DTYPES:
         raise ValueError(f"Unknown dtype {dtype!r}; use {', '.join(DTYPES)}.")
     if quantize not in (None, *QUANTIZATIONS):
         raise ValueError(f"Unknown quantize {quantize!r}; use {' or '.join(QUANTIZATIONS)}.")
-    device_map = _device_map(device)
-    is_cpu_int8 = quantize == "int8" and device_map == "cpu"
+    device = kwargs.get("device_map") or _device(device)
+    is_cpu_int8 = quantize == "int8" and device == "cpu"
     with fetching(name, f"; {ALTERNATIVES}"):
-        config = load_config(name, **hub)
-        if device_map == "cpu":
+        config, processor = load_config(name, **hub), CambrianPProcessor.from_pretrained(name, **hub)
+        wanted = _dtype(dtype, config, device)
+        if device == "cpu":
             kwargs.setdefault("attn_implementation", BLOCKS)
-        stored = config.dtype or torch.float32
-        wanted = stored if dtype == "auto" else getattr(torch, dtype) if isinstance(dtype, str) else dtype
         if quantize and not is_cpu_int8:
             kwargs["quantization_config"] = bitsandbytes_config(quantize, wanted)
-        if "quantization_config" not in kwargs:
-            _check_memory(name, stored, wanted, device_map, hub)
-        processor = CambrianPProcessor.from_pretrained(name, **hub)
-        model = CambrianPForConditionalGeneration.from_pretrained(name, dtype=dtype, device_map=device_map, **kwargs)
+        # All before any weights are downloaded.
+        quantized = None if is_cpu_int8 else quantize
+        weights = _weight_bytes(name, config, wanted, quantized, hub_kwargs(kwargs))
+        needs = Needs(name, weights, Sizes.of(config, processor), wanted, quantized)
+        if "device_map" not in kwargs:
+            most = processor.max_length // needs.sizes.tokens_a_frame  # more are refused, with a message of their own
+            frames = min(
+                max(num_frames or 0, window or 0) or max(processor.num_frames, config.trained_frames or 0), most
+            )
+            is_sized_by_user = "quantization_config" in kwargs and not quantize
+            kwargs = vars(Placement(device) if is_sized_by_user else place(needs, device, frames)) | kwargs
+        try:
+            chosen = "auto" if config.dtype is None and dtype == "auto" else wanted
+            model = CambrianPForConditionalGeneration.from_pretrained(name, dtype=chosen, **kwargs)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise MemoryError(f"Memory ran out while {name} was loading; {needs.advice}.") from error
+            raise
+    model.pose_window = window
     if is_cpu_int8:
         to_int8(model)
-    if device_map == "cpu":
+    if device == "cpu":
         use_cpu_layers(model)
     if compile:  # layer by layer, so that one graph serves them all
         for layer in model.tower_layers:
@@ -52,7 +79,8 @@ def load(
     return model, processor
 
 
-def _device_map(device: Any) -> str:
+def _device(device: Any) -> str:
+    """`auto` stands for the CUDA GPUs."""
     if device is None or device == "auto":
         return "auto" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
@@ -62,19 +90,25 @@ def _device_map(device: Any) -> str:
     return str(torch.device(device))
 
 
-def _check_memory(name: str, stored: torch.dtype, wanted: torch.dtype, device_map: str, hub: dict[str, Any]) -> None:
-    """Before any weights are downloaded. A checkpoint small enough for one file is not checked."""
+def _dtype(dtype: str | torch.dtype, config: CambrianPConfig, device: object) -> torch.dtype:
+    if dtype != "auto":
+        return getattr(torch, dtype) if isinstance(dtype, str) else dtype
+    if config.dtype == torch.bfloat16 and torch.cuda.is_available() and device not in ("cpu", "mps"):
+        is_named = isinstance(device, str) and device.startswith("cuda")
+        gpus = [str(device)] if is_named else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        if any(lacks_bfloat16(torch.device(gpu)) for gpu in gpus):
+            logger.warning("This GPU has no bfloat16, so the model runs in float16.")
+            return torch.float16
+    return config.dtype or torch.float32
+
+
+def _weight_bytes(
+    name: str, config: CambrianPConfig, dtype: torch.dtype, quantize: str | None, hub: dict[str, Any]
+) -> float:
     index = cached_file(name, SAFE_WEIGHTS_INDEX_NAME, _raise_exceptions_for_missing_entries=False, **hub)
-    if index is None:
-        return
-    needed = json.loads(Path(index).read_bytes())["metadata"]["total_size"] * wanted.itemsize / stored.itemsize
-    free = get_max_memory()
-    if device_map != "auto":
-        device = torch.device(device_map)
-        free = {device_map: free[(device.index or 0) if device.type == "cuda" else device.type]}
-    if needed > sum(free.values()):
-        fix = "try dtype bfloat16" if wanted.itemsize > 2 else "try quantize 4bit, or a larger machine"
-        raise MemoryError(
-            f"{name} needs {needed / 1e9:.1f} GB of memory, and {sum(free.values()) / 1e9:.1f} GB are free; {fix}; "
-            f"{ALTERNATIVES}."
-        )
+    if index and not quantize:
+        stored_bytes = json.loads(Path(index).read_bytes())["metadata"]["total_size"]
+        return stored_bytes * dtype.itemsize / (config.dtype or torch.float32).itemsize
+    model = empty_model(config)
+    saved = count_quantizable(model) * (dtype.itemsize - QUANTIZED_BYTES[quantize]) if quantize else 0
+    return model.num_parameters() * dtype.itemsize - saved

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from .defaults import MAX_NEW_TOKENS
+from .memory import explaining_memory
 from .processing.fitting import check_fit
 from .processing.images import to_rgb
 from .processing.joining import join_window, shared_frames
@@ -24,7 +25,7 @@ Fitted = tuple[int, float, tuple[int, int], np.ndarray]  # a frame's index, time
 
 
 def window_length(model: Any, processor: Any) -> int:
-    return max(model.config.trained_frames or processor.num_frames, 2)
+    return max(model.pose_window or model.config.trained_frames or processor.num_frames, 2)
 
 
 def _in_turn(method: Callable[Concatenate["Stream", P], T]) -> Callable[Concatenate["Stream", P], T]:
@@ -32,7 +33,10 @@ def _in_turn(method: Callable[Concatenate["Stream", P], T]) -> Callable[Concaten
 
     @wraps(method)
     def locked(stream: "Stream", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with stream._turn, torch.inference_mode():
+        explained = explaining_memory(
+            stream.model, stream.processor, stream.window_length, "--window, or window in from_pretrained,"
+        )
+        with stream._turn, torch.inference_mode(), explained:
             return method(stream, *args, **kwargs)
 
     return locked

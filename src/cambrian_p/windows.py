@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import DynamicCache, GenerationConfig
 
 from .defaults import MAX_NEW_TOKENS
+from .memory import FRAMES_OPTION, explaining_memory
 from .modeling_cambrian_p.prefix import VideoPrefix
 from .processing.clips import Clip, ClipMetadata
 from .processing.frames import FrameSource
@@ -140,5 +141,5 @@ class WatchedVideo:
     @torch.inference_mode()
     def ask(self, questions: str | Sequence[str], max_new_tokens: int = MAX_NEW_TOKENS, **sampling: Any) -> Answers:
         prompts = question_prompts(self.processor, self.clip, questions, max_new_tokens)
-        with self._turn:
+        with self._turn, explaining_memory(self.model, self.processor, len(self.clip.indices), FRAMES_OPTION):
             return Answers(self.window.answer(prompts, max_new_tokens, **sampling), self.clip.indices.tolist())

@@ -82,7 +82,9 @@ def _screener(args: argparse.Namespace) -> Any:
     from ..screening import Screener
 
     try:
-        return Screener(load_model(argparse.Namespace(**vars(args), model=args.screen)), args.screen_frames)
+        return Screener(
+            load_model(argparse.Namespace(**vars(args), model=args.screen), args.screen_frames), args.screen_frames
+        )
     except (ValueError, OSError, MemoryError) as error:
         raise ValueError(
             f"{str(error).rstrip('.')}. Name another model with --screen, or use --screen none."

@@ -32,4 +32,10 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"There is no port {args.port}; choose one up to 65535.")
     from ..app.server import serve
 
-    serve(load_model(args), args.model, num_frames=args.frames, max_upload_mb=args.max_upload_mb, port=args.port)
+    serve(
+        load_model(args, args.frames),
+        args.model,
+        num_frames=args.frames,
+        max_upload_mb=args.max_upload_mb,
+        port=args.port,
+    )

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from ..defaults import ASK_MODEL, LMMS_TASKS, POSE_BENCHMARK_MODEL, SPATIAL_BENCHMARKS, resolve
-from ..extras import require_extra
 from .options import add_model_options, load_model, positive
 
 
@@ -31,6 +30,7 @@ def add_commands(commands: Any) -> None:
     qa = actions.add_parser("qa", help="run a model over a QA benchmark or a manifest")
     qa.add_argument("benchmark", help=f"{', '.join((*SPATIAL_BENCHMARKS, *LMMS_TASKS))}, or a manifest's path")
     qa.add_argument("--data", type=Path, metavar="DIR", help="a local copy of the benchmark, or a manifest's media")
+    qa.add_argument("--revision", help="of the benchmark on the Hub: a commit or a branch (default: the newest)")
     qa.add_argument("--config", help="for example debiased, for vsibench, or 32_frame, for revsi")
     qa.add_argument("--limit", type=positive, metavar="N", help="only the first N questions")
     qa.add_argument("--max-new-tokens", type=positive, metavar="K", help="default: the protocol's")
@@ -79,16 +79,17 @@ def run_trajectory(args: argparse.Namespace) -> None:
     print(json.dumps(errors) if args.json else "\n".join(lines))
 
 
-def _start(args: argparse.Namespace, inputs: list[Path]) -> tuple[Any, dict[str, Any]]:
+def _start(args: argparse.Namespace, inputs: list[Path], num_frames: int | None = None) -> tuple[Any, dict[str, Any]]:
     """The model, and what a results file says of it."""
     from ..eval.destinations import check_results_file
     from ..eval.results import describe_model
 
     if args.out:
         check_results_file(args.out, inputs)
-    model = load_model(args)
+    model = load_model(args, num_frames)
     described = {"name": args.model, **describe_model(str(resolve(args.model))), "dtype": str(model.model.dtype)}
-    return model, described | ({"quantize": args.quantize} if args.quantize else {})
+    options = {"quantize": args.quantize, "window": args.window, "overrides": dict(args.settings or ())}
+    return model, described | {key: value for key, value in options.items() if value}
 
 
 def _default_stem(args: argparse.Namespace, benchmark: str) -> str:
@@ -124,62 +125,48 @@ def run_pose(args: argparse.Namespace) -> None:
 
 
 def run_qa(args: argparse.Namespace) -> None:
-    from ..eval.questions import benchmark_questions, manifest_questions
-    from ..eval.results import library_versions, save_results
-    from ..eval.spatial_benchmarks import summarise
+    from ..eval.qa_data import load_questions
 
-    name = args.benchmark
-    if args.config and name not in SPATIAL_BENCHMARKS:
-        raise ValueError(f"Only {', '.join(SPATIAL_BENCHMARKS)} take --config; leave it out.")
-    if name in SPATIAL_BENCHMARKS:
-        questions = benchmark_questions(name, args.data, args.config)
-    elif name in LMMS_TASKS:
-        require_extra("lmms", "lmms_eval", name)
-    elif Path(name).is_file():
-        name, questions = "manifest", manifest_questions(Path(name), args.data)
-    else:
-        raise ValueError(f"{name} is neither a manifest nor one of: {', '.join((*SPATIAL_BENCHMARKS, *LMMS_TASKS))}.")
-
-    import torch
-    from accelerate import PartialState
+    data = load_questions(args.benchmark, args.data, args.config, args.revision, args.limit)
 
     from ..eval.answering import AnswerLog, Protocol, run_questions
     from ..eval.destinations import results_file
-    from ..eval.processes import in_main_process
+    from ..eval.processes import in_main_process, join_processes
+    from ..eval.results import library_versions, save_results
+    from ..eval.spatial_benchmarks import summarise
 
-    state = PartialState(cpu=args.device == "cpu" or not torch.accelerator.is_available())
+    state = join_processes(args.device)
     if state.num_processes > 1:
         args.device = state.device.type if state.device.type == "cpu" else str(state.device)
-    model, described = _start(args, [Path(args.benchmark)])
+    model, described = _start(args, [Path(args.benchmark)], args.frames)
     protocol = Protocol.of(model.processor, args.frames, args.fit, args.camera_tokens)
-    tokens = args.max_new_tokens or (None if name in LMMS_TASKS else 16)
-    data = [path.as_posix() for path in (Path(args.benchmark) if name == "manifest" else None, args.data) if path]
-    settings = {"benchmark": name, "config": args.config, "data": ", ".join(data) or None, "model": described}
-    settings |= {"protocol": vars(protocol) | {"max_new_tokens": tokens, "decoding": "greedy"}, "limit": args.limit}
+    tokens = args.max_new_tokens or (None if data.tasks else 16)
+    settings = data.description | {"model": described, "limit": args.limit}
+    settings["protocol"] = vars(protocol) | {"max_new_tokens": tokens, "decoding": "greedy"}
     with ExitStack() as stack:
         claim = results_file(args.out, _default_stem(args, args.benchmark), settings)
         out = in_main_process(lambda: stack.enter_context(claim))
         log = AnswerLog(out.with_suffix(".log"), [described | {"name": None}, vars(protocol), library_versions()])
-        if name in LMMS_TASKS:
+        if data.tasks:
             from ..eval.lmms.runner import run_lmms
             from ..lmms_model import CambrianPForLmms
 
             options = {"device": state.device.type, "max_new_tokens": tokens, "log": log}
             wrapped = CambrianPForLmms(model, protocol.frames, protocol.fit, protocol.camera_tokens, **options)
             with redirect_stdout(sys.stderr):  # its log would mix with our results
-                figures = run_lmms(wrapped, name, args.limit, args.data, out)
+                figures = run_lmms(wrapped, data.tasks, args.limit, out)
         else:
-            items = run_questions(model, name, questions[: args.limit], protocol, tokens or 0, log)
-            figures = summarise(name, items) | {"items": items}
-        if state.is_main_process:
-            save_results(out, settings, figures, ["lmms-eval"] * (name in LMMS_TASKS))
-    if state.is_main_process:
-        print(f"Wrote {out}", file=sys.stderr)
-        _show(figures, args.json)
-        if not args.json:  # each of these moves a score
-            form = "separate images" if model.processor.family.startswith("qwen") else "a video"
-            cameras = "with" if protocol.camera_tokens else "without"
-            print(f"{protocol.frames} frames as {form}, fit {protocol.fit}, {cameras} camera tokens")
+            items = run_questions(model, data.name, data.questions[: args.limit], protocol, tokens or 0, log)
+            figures = summarise(data.name, items) | {"items": items}
+        if not state.is_main_process:
+            return
+        save_results(out, settings, figures, ["lmms-eval"] if data.tasks else [])
+    print(f"Wrote {out}", file=sys.stderr)
+    _show(figures, args.json)
+    if not args.json:  # each of these moves a score
+        form = "separate images" if model.processor.family.startswith("qwen") else "a video"
+        cameras = "with" if protocol.camera_tokens else "without"
+        print(f"{protocol.frames} frames as {form}, fit {protocol.fit}, {cameras} camera tokens")
 
 
 def run_score(args: argparse.Namespace) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..defaults import DTYPES
-from .options import quieten
+from .options import add_override_option, overridden_settings, quieten
 
 
 def add_commands(commands: Any) -> None:
@@ -17,6 +17,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--dtype", choices=DTYPES, default="auto", help="auto is the checkpoint's own")
     parser.add_argument("--license", metavar="ID", help="for the model card, such as mit (default: the base model's)")
     parser.add_argument("--push-to-hub", metavar="USER/NAME", help="also upload it; a new repository is private")
+    add_override_option(parser)
     parser.set_defaults(run=run)
 
 
@@ -25,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     from ..export.folder import export_model
     from ..export.upload import upload
 
-    export_model(args.model, args.out, args.backbone_only, args.dtype, args.license)
+    export_model(args.model, args.out, args.backbone_only, args.dtype, args.license, **overridden_settings(args))
     print(f"Wrote {args.out}; read its README.md before you publish it", file=sys.stderr)
     if args.push_to_hub:
         print(upload(args.out, args.push_to_hub))

@@ -63,7 +63,7 @@ def run_ask(args: argparse.Namespace) -> None:
     video, poses = _open(args), bool(args.out or args.plot)
     _check_outputs(args, video, cuts=True)
     lens = _lens(args, video, is_refined=poses and args.refine)
-    model = load_model(args)
+    model = load_model(args, args.frames)
     with _progress_bar() as progress:
         options = args.frames, args.max_new_tokens, poses, args.fit
         result = model.ask(video, args.questions, *options, refine=args.refine, progress=progress, **lens)

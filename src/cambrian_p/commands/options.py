@@ -37,11 +37,37 @@ def add_model_options(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: a GPU if there is one)")
     parser.add_argument("--quantize", choices=QUANTIZATIONS, help="smaller weights, and slightly different results")
     parser.add_argument("--compile", action="store_true", help="compile the vision tower, which pays on long runs")
+    parser.add_argument("--window", type=positive, metavar="N", help="frames in a pass for poses; fewer save memory")
+    add_override_option(parser)
+
+
+def add_override_option(parser: argparse.ArgumentParser) -> None:
+    help = "override a key of the authors' config.json"
+    parser.add_argument("--set", type=_setting, action="append", dest="settings", metavar="KEY=VALUE", help=help)
+
+
+def _setting(text: str) -> tuple[str, object]:
+    import yaml
+
+    key, is_whole, value = text.partition("=")
+    if not is_whole:
+        raise argparse.ArgumentTypeError(f"write KEY=VALUE, not {text}")
+    return key, yaml.safe_load(value)
 
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those of `CambrianP.from_pretrained` that the command has."""
-    return {key: value for key, value in vars(args).items() if key in ("dtype", "device", "quantize", "compile")}
+    names = ("dtype", "device", "quantize", "compile", "window")
+    return {key: value for key, value in vars(args).items() if key in names} | overridden_settings(args)
+
+
+def overridden_settings(args: argparse.Namespace) -> dict[str, object]:
+    if settings := dict(vars(args).get("settings") or ()):
+        from ..modeling_cambrian_p.released import OVERRIDABLE
+        from ..processing.spelling import check_names
+
+        check_names(settings, OVERRIDABLE, "setting")
+    return settings
 
 
 def quieten() -> None:
@@ -54,11 +80,12 @@ def quieten() -> None:
         logging.disable_progress_bar()
 
 
-def load_model(args: argparse.Namespace) -> Any:
+def load_model(args: argparse.Namespace, num_frames: int | None = None) -> Any:
+    """`num_frames` is the most that one pass will get, if the command knows."""
     gc.disable()  # the imports make a million objects that stay, and sweeping them is a quarter of the start-up
     quieten()
     from ..facade import CambrianP
 
     gc.freeze()
     gc.enable()
-    return CambrianP.from_pretrained(args.model, **model_options(args))
+    return CambrianP.from_pretrained(args.model, num_frames=num_frames, **model_options(args))

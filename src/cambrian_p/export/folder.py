@@ -16,26 +16,32 @@ from .origin import find_origin
 
 
 def export_model(
-    name: str | Path, out: str | Path, backbone_only: bool = False, dtype: Any = "auto", license: str | None = None
+    name: str | Path,
+    out: str | Path,
+    backbone_only: bool = False,
+    dtype: Any = "auto",
+    license: str | None = None,
+    **settings: Any,
 ) -> None:
     """Write weights with any LoRA merged, the processor, the code and a model card. `out` appears only when whole.
 
     Args:
         backbone_only: Write a stock Qwen-VL or SmolVLM checkpoint, without camera tokens and pose head.
         license: The Hub's name for the result's licence. By default that of the model which it was made from.
+        settings: Override keys of the authors' `config.json`.
     """
     name, out = str(resolve(name)), Path(out)
     if Path(name).is_dir() and out.resolve().is_relative_to(Path(name).resolve()):
         raise ValueError(f"{out} is within {name}, which export leaves as it is; choose a folder outside it.")
     check_new_folder(out)
     with fetching(name):
-        if load_config(name).vlm_config.model_type not in STOCK_TYPES and backbone_only:
+        if load_config(name, **settings).vlm_config.model_type not in STOCK_TYPES and backbone_only:
             raise ValueError(
                 f"{name} pools frames in a way that no stock model does, so its backbone cannot stand alone; export "
                 "it whole, or fine-tune Qwen-VL or SmolVLM2."
             )
-        processor = CambrianPProcessor.from_pretrained(name)
-        model = CambrianPForConditionalGeneration.from_pretrained(name, dtype=dtype)
+        processor = CambrianPProcessor.from_pretrained(name, **settings)
+        model = CambrianPForConditionalGeneration.from_pretrained(name, dtype=dtype, **settings)
     origin = find_origin(name)
     with new_folder(out) as folder:
         if backbone_only:

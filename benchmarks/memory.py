@@ -1,0 +1,115 @@
+"""`train --dry-run`'s estimate of peak memory.
+
+python benchmarks/memory.py check     beside measured runs on this CPU
+python benchmarks/memory.py recipes   for each built-in recipe, at its model's real shape
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import transformers as tf
+from shapes import SHAPES
+
+from cambrian_p import CambrianPConfig, CambrianPProcessor
+from cambrian_p.defaults import SMALL_MODEL
+from cambrian_p.processing.backbone_settings import siglip_qwen_settings
+from cambrian_p.processing.sizes import Sizes, empty_model
+from cambrian_p.recipes.memory import LAUNCHERS, BatchSize, Setup, peak_bytes
+from cambrian_p.recipes.models import load_processor, training_config
+from cambrian_p.recipes.scratch import room_tokenizer
+from cambrian_p.recipes.settings import recipe_names
+from cambrian_p.recipes.train import load_recipe
+
+QUESTION_TOKENS, ANSWER_TOKENS = 100, 20
+RUNS = {
+    "SmolVLM2-256M, LoRA": {"use_peft": True, "num_frames": 8, "activation_checkpointing": False},
+    "SmolVLM2-256M, in full": {"num_frames": 4},
+    "The same without checkpointing": {"num_frames": 4, "activation_checkpointing": False},
+    "The released architecture at four layers, in full": {"model_name_or_path": "W", "num_frames": 8},
+    "The same with LoRA on every part": {"model_name_or_path": "W", "num_frames": 16, "use_peft": True, "freeze": []},
+}
+MEASURE = """
+import resource, sys, psutil
+from cambrian_p.processing.rooms.room import Room
+from cambrian_p.recipes.train import train
+Room("train", 0).read([0], lambda index, frame: frame)
+before = psutil.Process().memory_info().rss
+train(sys.argv[1], [], dry_run=len(sys.argv) > 2)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
+"""
+
+
+def check() -> None:
+    """Measured is the growth of the process, with freed tensors given back to the system at once."""
+    for name, changes in RUNS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            values = {"model_name_or_path": SMALL_MODEL, "datasets": [{"rooms": {"count": 4, "seconds": 3}}]} | changes
+            values |= {"max_steps": 2, "gradient_accumulation_steps": 2, "interleave_ratio": 0, "feature_cache_gb": 0}
+            values |= {"output_dir": f"{folder}/run", "save_strategy": "no", "use_cpu": True}
+            if values["model_name_or_path"] == "W":
+                values["model_name_or_path"] = str(SHAPES["W"].folder())
+            Path(recipe := f"{folder}/recipe.yaml").write_text(json.dumps(values))
+            environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+            estimate, run = (
+                subprocess.check_output([sys.executable, "-c", MEASURE, recipe, *dry], env=environment, text=True)
+                for dry in (["dry"], [])
+            )
+        estimated = float(next(line for line in estimate.splitlines() if "this CPU" in line).split()[0])
+        print(f"| {name} | {estimated:.1f} GB | {int(run.split()[-1]) / 1e9:.1f} GB |", flush=True)
+
+
+def published_shape(name: str) -> tuple[CambrianPConfig, CambrianPProcessor]:
+    """Written out, so that no download is needed. A stand-in tokenizer lays out the frames."""
+    seven_b = vars(SHAPES["7B"].text) | {"num_key_value_heads": 4, "vocab_size": 152064}
+    shared = {"tokenizer": room_tokenizer(), "max_length": 32768}
+    if "Cambrian" in name:
+        vision = vars(SHAPES["7B"].vision) | {"image_size": 384, "patch_size": 14, "vision_use_head": False}
+        vision |= {"model_type": "siglip_vision_model"}
+        backbone = tf.LlavaOnevisionConfig(text_config=seven_b | {"model_type": "qwen2"}, vision_config=vision)
+        backbone.tie_word_embeddings = False
+        config = CambrianPConfig(vlm_config=backbone)
+        return config, CambrianPProcessor(**shared, **siglip_qwen_settings(config, as_released=True))
+    if "Qwen2.5" in name:
+        vision = {"hidden_size": 1280, "intermediate_size": 3420, "depth": 32, "out_hidden_size": 3584}
+        backbone = tf.Qwen2_5_VLConfig(text_config=seven_b, vision_config=vision)
+    else:
+        text = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "num_key_value_heads": 8}
+        backbone = tf.Qwen3VLConfig(text_config=text, vision_config={"out_hidden_size": 4096})
+    token_size = 2 * backbone.vision_config.patch_size
+    layout = {
+        "family": backbone.model_type,
+        "frame_size": 14 * token_size,
+        "layout_settings": {"token_size": token_size},
+    }
+    return CambrianPConfig(vlm_config=backbone), CambrianPProcessor(tf.Qwen2VLImageProcessor(), **shared, **layout)
+
+
+def recipes() -> None:
+    print("| Recipe | Weights | One GPU |", " | ".join(LAUNCHERS), "|")
+    for name in recipe_names():
+        for overrides in ([], ["--load_in_4bit"]) if "lora" in name else ([],):
+            args, _ = load_recipe(name, overrides)
+            if args.from_scratch is not None or "SmolVLM" in args.model_name_or_path:
+                config, processor = training_config(args), load_processor(args.model_name_or_path, args)
+            else:
+                config, processor = published_shape(args.model_name_or_path)
+                config.update({"has_pose_head": args.use_poses} | args.model_settings)
+                if "pooled_side" in args.model_settings:
+                    processor.layout_settings["token_size"] = processor.frame_size / config.pooled_side
+            args.examples(processor)
+            model, sizes, rows = empty_model(config), Sizes.of(config, processor), args.per_device_train_batch_size
+            frames = max(processor.num_frames, args.pose_num_frames or 0)
+            tokens = frames * sizes.tokens_a_frame + QUESTION_TOKENS
+            batch = BatchSize(rows * tokens, rows * ANSWER_TOKENS, rows * frames * sizes.patches_a_frame)
+            setups = [Setup(), *(replace(Setup(), launcher=launcher, num_devices=8) for launcher in LAUNCHERS)]
+            cells = [f"{peak_bytes(model, sizes, args, batch, setup) / 1e9:.1f}" for setup in setups]
+            print(f"| {' '.join([name, *overrides])} | {model.num_parameters() / 1e9:.2f}B |", " | ".join(cells), "|")
+
+
+if __name__ == "__main__":
+    {"check": check, "recipes": recipes}[sys.argv[1]]()
