@@ -1,6 +1,6 @@
 """`train --dry-run`'s estimate of peak memory.
 
-python benchmarks/memory.py check     beside measured runs on this CPU
+python benchmarks/memory.py check     beside measured runs on this machine
 python benchmarks/memory.py recipes   for each built-in recipe, at its model's real shape
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import transformers as tf
 from shapes import SHAPES
+from timing import DEVICE
 
 from cambrian_p import CambrianPConfig, CambrianPProcessor
 from cambrian_p.defaults import SMALL_MODEL
@@ -26,41 +27,44 @@ from cambrian_p.recipes.settings import recipe_names
 from cambrian_p.recipes.train import load_recipe
 
 QUESTION_TOKENS, ANSWER_TOKENS = 100, 20
-RUNS = {
+CPU_RUNS = {
     "SmolVLM2-256M, LoRA": {"use_peft": True, "num_frames": 8, "activation_checkpointing": False},
     "SmolVLM2-256M, in full": {"num_frames": 4},
-    "The same without checkpointing": {"num_frames": 4, "activation_checkpointing": False},
-    "The released architecture at four layers, in full": {"model_name_or_path": "W", "num_frames": 8},
-    "The same with LoRA on every part": {"model_name_or_path": "W", "num_frames": 16, "use_peft": True, "freeze": []},
+}
+GPU_RUNS = {
+    "W, in full, 64 frames": {"model_name_or_path": "W", "num_frames": 64},
+    "The same without checkpointing": {"model_name_or_path": "W", "num_frames": 64, "activation_checkpointing": False},
+    "7B, LoRA, 128 frames": {"model_name_or_path": "7B", "num_frames": 128, "use_peft": True},
+    "7B, QLoRA, 32 frames": {"model_name_or_path": "7B", "num_frames": 32, "load_in_4bit": True},
 }
 MEASURE = """
-import resource, sys, psutil
+import resource, sys, psutil, torch
 from cambrian_p.processing.rooms.room import Room
 from cambrian_p.recipes.train import train
+train(sys.argv[1], [], dry_run=True)
 Room("train", 0).read([0], lambda index, frame: frame)
 before = psutil.Process().memory_info().rss
-train(sys.argv[1], [], dry_run=len(sys.argv) > 2)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
+train(sys.argv[1], [])
+growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+print(torch.cuda.max_memory_allocated() if torch.cuda.is_available() else growth)
 """
 
 
 def check() -> None:
-    """Measured is the growth of the process, with freed tensors given back to the system at once."""
-    for name, changes in RUNS.items():
+    """Measured is the peak of a GPU's tensors; on a CPU, the growth of a process that returns freed memory at once."""
+    runs, where = (GPU_RUNS, "one GPU") if DEVICE == "cuda" else (CPU_RUNS, "this CPU")
+    for name, changes in runs.items():
         with tempfile.TemporaryDirectory() as folder:
-            values = {"model_name_or_path": SMALL_MODEL, "datasets": [{"rooms": {"count": 4, "seconds": 3}}]} | changes
+            values = {"model_name_or_path": SMALL_MODEL, "datasets": [{"rooms": {"count": 4, "seconds": 5}}]} | changes
             values |= {"max_steps": 2, "gradient_accumulation_steps": 2, "interleave_ratio": 0, "feature_cache_gb": 0}
-            values |= {"output_dir": f"{folder}/run", "save_strategy": "no", "use_cpu": True}
-            if values["model_name_or_path"] == "W":
-                values["model_name_or_path"] = str(SHAPES["W"].folder())
+            values |= {"output_dir": f"{folder}/run", "save_strategy": "no"}
+            if shape := SHAPES.get(values["model_name_or_path"]):
+                values["model_name_or_path"] = str(shape.folder())
             Path(recipe := f"{folder}/recipe.yaml").write_text(json.dumps(values))
             environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
-            estimate, run = (
-                subprocess.check_output([sys.executable, "-c", MEASURE, recipe, *dry], env=environment, text=True)
-                for dry in (["dry"], [])
-            )
-        estimated = float(next(line for line in estimate.splitlines() if "this CPU" in line).split()[0])
-        print(f"| {name} | {estimated:.1f} GB | {int(run.split()[-1]) / 1e9:.1f} GB |", flush=True)
+            output = subprocess.check_output([sys.executable, "-c", MEASURE, recipe], env=environment, text=True)
+        estimated = float(next(line for line in output.splitlines() if where in line).split()[0])
+        print(f"| {name} | {where} | {estimated:.1f} GB | {int(output.split()[-1]) / 1e9:.1f} GB |", flush=True)
 
 
 def published_shape(name: str) -> tuple[CambrianPConfig, CambrianPProcessor]:

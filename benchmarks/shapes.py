@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from timing import FOLDER
+from timing import DEVICE, FOLDER
 
 from cambrian_p import CambrianPConfig, CambrianPForConditionalGeneration, CambrianPProcessor
 from cambrian_p.processing.backbone_settings import siglip_qwen_settings
@@ -56,7 +56,9 @@ class Shape:
         config = CambrianPConfig(vlm_config=backbone, pose_hidden_size=self.head_width, pose_head_trained=True)
         layout = siglip_qwen_settings(config, as_released=True)
         with new_folder(folder) as partial:
-            CambrianPForConditionalGeneration._from_config(config, dtype=torch.bfloat16).save_pretrained(partial)
+            with torch.device(DEVICE):  # a CPU takes minutes to draw 8 billion random weights
+                model = CambrianPForConditionalGeneration._from_config(config, dtype=torch.bfloat16)
+            model.save_pretrained(partial)
             processor = CambrianPProcessor(tokenizer=tokenizer, max_length=32768, num_frames=self.frames, **layout)
             processor.save_pretrained(partial)
         return folder

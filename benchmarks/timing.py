@@ -18,6 +18,7 @@ from cambrian_p.processing.rooms.room import Room
 
 SMOLVLM = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 FOLDER = Path("runs/benchmarks")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # A child starts with its parent's peak memory, so a small process stands between.
 WATCH = """
 import resource, subprocess, sys, time

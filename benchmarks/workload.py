@@ -12,14 +12,13 @@ from pathlib import Path
 
 import torch
 from shapes import SHAPES, Shape
-from timing import Clock, peak_memory, race, row, sample_video
+from timing import DEVICE, Clock, peak_memory, race, row, sample_video
 from transformers import PrinterCallback
 
 from cambrian_p import CambrianP, read_video
 from cambrian_p.commands.options import quieten
 from cambrian_p.processing.rooms.room import Room
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 QUESTIONS = [f"How far is the {number}th thing from the door?" for number in range(4, 12)]
 
 

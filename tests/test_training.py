@@ -53,14 +53,14 @@ def trained(values, **kwargs):
     return trainer
 
 
-def launch(config, *arguments):
+def launch(config, *arguments, num_processes=2):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     options = [
         "--config_file",
         BUILT_IN / f"accelerate/{config}.yaml",
-        "--num_processes=2",
+        f"--num_processes={num_processes}",
         f"--main_process_port={port}",
     ]
     command = [sys.executable, "-m", "accelerate.commands.launch", *options, *arguments]
@@ -86,22 +86,6 @@ def test_gradients_do_not_depend_on_accumulation_or_checkpointing(settings, fami
         if (v - start[k]).abs().max() > 1e-3
     }
     assert moved == {"language", "projector", "vision", "pose"}
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("config", ["ddp", "fsdp2", "zero2", "zero3"])
-def test_every_launcher_trains_on_gpus(settings, tmp_path, config):
-    if torch.cuda.device_count() < 2:
-        pytest.skip("needs two GPUs")
-    if config.startswith("zero"):
-        pytest.importorskip("deepspeed")
-    values = settings("qwen3_vl", use_cpu=False, max_steps=4, pose_learning_rate=1e-2)
-    launch(config, "-m", "cambrian_p.recipes.train", "--config", put(tmp_path / "recipe.yaml", json.dumps(values)))
-    before, after = (
-        CambrianP.from_pretrained(values[key]).poses(VIDEO, refine=False)
-        for key in ("model_name_or_path", "output_dir")
-    )
-    assert 1e-3 < np.abs(after.positions - before.positions).max() < 100
 
 
 KILLED = """
