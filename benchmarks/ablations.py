@@ -8,11 +8,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+from room_scores import score_rooms
 
 from cambrian_p import CambrianP
-from cambrian_p.eval.rooms import score_rooms
-from cambrian_p.processing.files import write_text
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.processing.datasets.rooms.room import Room
+from cambrian_p.processing.files.text import write_text
 from cambrian_p.recipes.train import load_recipe, train
 
 NO_POSE = ["--pose_loss_weight=0", "--motion_loss_weight=0"]

@@ -17,16 +17,16 @@ from threadpoolctl import threadpool_limits
 
 from cambrian_p import CambrianP, Trajectory, read_posed_clip, read_video
 from cambrian_p.eval.pose_metrics import compare_poses
+from cambrian_p.inference.screening import Screener
 from cambrian_p.processing.annotation.engine import measured_poses
 from cambrian_p.processing.annotation.quality import spread, usable
 from cambrian_p.processing.annotation.questions import REJECTING
 from cambrian_p.processing.annotation.records import Rejection
 from cambrian_p.processing.annotation.settings import AnnotationSettings
 from cambrian_p.processing.datasets.record import PosedClip
-from cambrian_p.processing.rooms.room import Room
-from cambrian_p.processing.sampling import uniform_indices
-from cambrian_p.processing.video import open_video
-from cambrian_p.screening import Screener
+from cambrian_p.processing.datasets.rooms.room import Room
+from cambrian_p.processing.video.opening import open_video
+from cambrian_p.processing.video.sampling import uniform_indices
 
 SETTINGS = AnnotationSettings()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from timing import looped_video, measure_command, report, row, sample_video
 
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.processing.datasets.rooms.room import Room
 
 QUESTION = "Which way did the camera turn?"
 HOUR = looped_video((240, 320), 3600).resolve()

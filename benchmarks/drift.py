@@ -4,10 +4,10 @@ import numpy as np
 from timing import SMOLVLM, row
 
 from cambrian_p import CambrianP
-from cambrian_p.defaults import QUANTIZATIONS
 from cambrian_p.eval.pose_metrics import rotation_error_deg
-from cambrian_p.processing.rooms.questions import room_questions
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.inference.defaults import QUANTIZATIONS
+from cambrian_p.processing.datasets.rooms.questions import room_questions
+from cambrian_p.processing.datasets.rooms.room import Room
 
 
 def results(name: str, quantize: str | None, rooms: list[Room], **options) -> list:

@@ -3,9 +3,9 @@
 from timing import SMOLVLM, race, report, sample_video
 
 from cambrian_p import CambrianP
-from cambrian_p.eval.answering import Protocol, answer_group
-from cambrian_p.processing.rooms.questions import room_questions
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.eval.qa.answering import Protocol, answer_group
+from cambrian_p.processing.datasets.rooms.questions import room_questions
+from cambrian_p.processing.datasets.rooms.room import Room
 
 model = CambrianP.from_pretrained(SMOLVLM, "bfloat16", "cpu")
 protocol, video = Protocol.of(model.processor, frames=8), str(sample_video((480, 640), 20))

@@ -5,7 +5,7 @@ from functools import partial
 from timing import looped_video, race, row, sample_video
 
 from cambrian_p import CambrianP, read_video
-from cambrian_p.processing.video_file import _indexed
+from cambrian_p.processing.video.decoding import _indexed
 
 QUESTION = "Which way did the camera turn?"
 model = CambrianP.from_pretrained("nano")

@@ -7,7 +7,7 @@ import transformers as tf
 from timing import race, report, sample_video
 
 from cambrian_p import CambrianP, read_video
-from cambrian_p.recipes.scratch import room_tokenizer
+from cambrian_p.recipes.training.from_scratch import room_tokenizer
 
 QUESTIONS = [f"How far is the {number}th thing from the door?" for number in range(4, 8)]
 TOKENS = {"max_new_tokens": 8, "min_new_tokens": 8}

@@ -17,14 +17,14 @@ from shapes import SHAPES
 from timing import DEVICE
 
 from cambrian_p import CambrianPConfig, CambrianPProcessor
-from cambrian_p.defaults import SMALL_MODEL
+from cambrian_p.inference.defaults import SMALL_MODEL
+from cambrian_p.inference.sizes import Sizes, empty_model
 from cambrian_p.processing.backbone_settings import siglip_qwen_settings
-from cambrian_p.processing.sizes import Sizes, empty_model
-from cambrian_p.recipes.memory import LAUNCHERS, BatchSize, Setup, peak_bytes
-from cambrian_p.recipes.models import load_processor, training_config
-from cambrian_p.recipes.scratch import room_tokenizer
 from cambrian_p.recipes.settings import recipe_names
 from cambrian_p.recipes.train import load_recipe
+from cambrian_p.recipes.training.from_scratch import room_tokenizer
+from cambrian_p.recipes.training.memory import LAUNCHERS, BatchSize, Setup, peak_bytes
+from cambrian_p.recipes.training.models import load_processor, training_config
 
 QUESTION_TOKENS, ANSWER_TOKENS = 100, 20
 CPU_RUNS = {

@@ -3,11 +3,11 @@
 import argparse
 
 import numpy as np
+from room_scores import path_errors, score_rooms, summarise_paths
 
 from cambrian_p import CambrianP, read_posed_clip, read_video
 from cambrian_p.eval.pose_metrics import no_motion, rotation_error_deg
-from cambrian_p.eval.rooms import path_errors, score_rooms, summarise_paths
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.processing.datasets.rooms.room import Room
 
 LENGTHS = (8, 32, 128, 360)
 

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pycolmap
+from hard_rooms import BusyRoom, RoundTrip
 from PIL import Image
 from threadpoolctl import threadpool_limits
 from timing import FOLDER, looped_video, measure_command, race, row
@@ -22,14 +23,13 @@ from timing import FOLDER, looped_video, measure_command, race, row
 from cambrian_p import CambrianP, Trajectory, read_posed_clip, refine, save_scene
 from cambrian_p.eval.pose_metrics import compare_poses, no_motion, rotation_error_deg
 from cambrian_p.processing.annotation.quality import spread
-from cambrian_p.processing.colmap import read_colmap
-from cambrian_p.processing.matrices import homogeneous, inverse
+from cambrian_p.processing.datasets.rooms.export import write_video
+from cambrian_p.processing.geometry.formats.colmap import read_colmap
+from cambrian_p.processing.geometry.transforms import homogeneous, inverse
 from cambrian_p.processing.reconstruction.solver.adjustment import HOPELESS_NOISE, Adjustment, Bundle, moved_poses
 from cambrian_p.processing.reconstruction.solver.lens import Lens, LensPrior
 from cambrian_p.processing.reconstruction.solver.projection import Observations, Points
-from cambrian_p.processing.rooms.export import write_video
-from cambrian_p.processing.rooms.variants import BusyRoom, RoundTrip
-from cambrian_p.processing.video import open_video
+from cambrian_p.processing.video.opening import open_video
 
 WALKS = ("tum_fr1_xyz", "euroc_mh05", "kitti_07", "kitti_09")
 FOLDERS = {

@@ -8,8 +8,8 @@ from timing import DEVICE, FOLDER
 
 from cambrian_p import CambrianPConfig, CambrianPForConditionalGeneration, CambrianPProcessor
 from cambrian_p.processing.backbone_settings import siglip_qwen_settings
-from cambrian_p.processing.outputs import new_folder
-from cambrian_p.recipes.scratch import room_tokenizer
+from cambrian_p.processing.files.outputs import new_folder
+from cambrian_p.recipes.training.from_scratch import room_tokenizer
 
 PATCHES, POOLED, TOKENS = 27**2, 8**2, 8 * 9 + 1  # of a frame; it has a newline for each row, and a camera token
 

@@ -12,9 +12,9 @@ import av
 import torch
 from transformers import TrainerCallback
 
-from cambrian_p.processing.files import replacing
-from cambrian_p.processing.rooms.export import write_video
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.processing.datasets.rooms.export import write_video
+from cambrian_p.processing.datasets.rooms.room import Room
+from cambrian_p.processing.files.text import replacing
 
 SMOLVLM = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 FOLDER = Path("runs/benchmarks")

@@ -12,10 +12,10 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, PrinterCall
 from trl import SFTConfig, SFTTrainer
 
 from cambrian_p import CambrianPProcessor, CambrianPTrainer, CambrianPTrainingConfig, read_video
-from cambrian_p.processing.rooms.room import Room
-from cambrian_p.recipes.loader import Collator
-from cambrian_p.recipes.parts import lora_config
-from cambrian_p.recipes.trainer import training_rows
+from cambrian_p.processing.datasets.rooms.room import Room
+from cambrian_p.recipes.data.collator import Collator
+from cambrian_p.recipes.training.parameter_groups import lora_config
+from cambrian_p.recipes.training.trainer import training_rows
 
 MESSAGES = [{"role": "user", "content": "Which way did I turn?"}, {"role": "assistant", "content": "Left."}]
 

@@ -11,8 +11,8 @@ from shapes import SHAPES
 from timing import looped_video, race, report, sample_video
 
 from cambrian_p import CambrianPProcessor, read_video
-from cambrian_p.processing.sampling import uniform_indices
-from cambrian_p.processing.video_file import _indexed
+from cambrian_p.processing.video.decoding import _indexed
+from cambrian_p.processing.video.sampling import uniform_indices
 
 processor = CambrianPProcessor.from_pretrained(SHAPES["tiny"].folder())
 

@@ -17,7 +17,7 @@ from transformers import PrinterCallback
 
 from cambrian_p import CambrianP, read_video
 from cambrian_p.commands.options import quieten
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.processing.datasets.rooms.room import Room
 
 QUESTIONS = [f"How far is the {number}th thing from the door?" for number in range(4, 12)]
 

@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .qa.spatial_benchmarks import overall
 from .results import bootstrap, load_results, type_means
-from .spatial_benchmarks import overall
 
 
 def compare_results(first: Path, second: Path) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..processing.fingerprints import digest_of
-from ..processing.outputs import check_output, exclusive
+from ..processing.files.fingerprints import digest_of
+from ..processing.files.outputs import check_output, exclusive
 from .results import load_results
 
 Settings = dict[str, Any]  # the head of a results file
@@ -68,3 +68,7 @@ def _stored(path: Path) -> Settings | None:
         return load_results(path) if path.is_file() else None
     except ValueError:
         return None
+
+
+def default_stem(model: str | Path, benchmark: str | Path) -> str:
+    return f"{Path(model).resolve().name}-{Path(benchmark).stem}"

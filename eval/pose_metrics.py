@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..processing.alignment import align as align
-from ..processing.matrices import homogeneous
+from ..processing.geometry.alignment import align
+from ..processing.geometry.transforms import homogeneous
 
 
 @dataclass(frozen=True)

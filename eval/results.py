@@ -1,42 +1,26 @@
 """A results file: the figures, how they were got, and how sure they are."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..processing.files import read_json, write_text
-from ..processing.fingerprints import fingerprint
+from ..processing.files.text import read_json, write_text
 
 FORMAT_VERSION = 1
 RESAMPLES = 1000
-_SETTINGS_FILES = ("*config.json", "chat_template.*", "tokenizer.*", "vocab.json", "merges.txt", "*_tokens*.json")
 Items = list[dict[str, Any]]  # each has an `id`, a `video`, a `question_type` and a `score`
 
 
-def describe_model(name: str, revision: str | None = None) -> dict[str, Any]:
-    """What a checkpoint is, whatever it is called: the Hub's commit, or hashes of a folder's files."""
-    from transformers.utils import cached_file
+class Evaluation(NamedTuple):
+    """A finished run: its results file, and the two parts of what that holds."""
 
-    from ..modeling_cambrian_p.checkpoints import adapter_base, stored_config
-
-    stored_config(name, revision=revision)  # which refuses what is no checkpoint
-    described: dict[str, Any]
-    if Path(name).is_dir():
-        digest = hashlib.sha256()
-        for path in sorted(Path(name).glob("*.safetensors")):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        settings = sorted({path for pattern in _SETTINGS_FILES for path in Path(name).glob(pattern)})
-        described = {"revision": f"sha256:{digest.hexdigest()}", "settings": fingerprint(settings)}
-    else:
-        described = {"revision": Path(cached_file(name, "config.json", revision=revision)).parent.name}
-    base = adapter_base(name, revision=revision)
-    return described | ({"base": describe_model(*base)} if base else {})
+    path: Path
+    settings: dict[str, Any]
+    figures: dict[str, Any]
 
 
 def library_versions(more: Sequence[str] = ()) -> dict[str, str]:
@@ -83,11 +67,3 @@ def bootstrap(runs: list[Items], overall: Callable[[dict[str, float]], float]) -
         drawn = [overall({str(kinds[k]): total[k] / counts[k] for k in np.flatnonzero(counts)}) for total in totals]
         figures.append(drawn[-1] - sum(drawn[:-1]))
     return np.percentile(figures, [2.5, 97.5]).tolist()
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    return "\n".join(
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in (header, *rows)
-    )

@@ -1,5 +1,6 @@
 """Optional outputs on the visual tokens. They shape training and play no part in answers or poses."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +12,7 @@ MOTION_SIZE = 9  # a token's image shift (2) and log depth (1), and the camera's
 
 
 class MotionProbe(nn.Linear):
-    """Asks every token how it moved. A new model has almost no other gradient toward comparing two frames."""
+    """Predicts each token's motion. Without this loss, a new model has almost no gradient toward comparing frames."""
 
     def __init__(self, hidden_size: int) -> None:
         super().__init__(hidden_size, MOTION_SIZE, bias=False)
@@ -37,6 +38,7 @@ class DepthHead(nn.Module):
     """A DPT-style head with RMSNorm (paper, Section 7.2): four layers' tokens, fused from coarse and deep to fine."""
 
     SCALES = (1, 1, 2, DEPTH_UPSAMPLING)
+    DEPTHS = (1.0, 0.75, 0.5, 0.25)  # of the layer that each level reads, as a share of the language model
 
     def __init__(self, hidden_size: int) -> None:
         super().__init__()
@@ -55,7 +57,8 @@ class DepthHead(nn.Module):
         """
         fused = torch.zeros(())
         for level, scale in enumerate(self.SCALES):
-            tokens = layers[-(-(len(layers) - 1) * (4 - level) // 4)].flatten(0, 1)[cells].to(self.to_depth.weight)
+            depth = math.ceil((len(layers) - 1) * self.DEPTHS[level])
+            tokens = layers[depth].flatten(0, 1)[cells].to(self.to_depth.weight)
             features = F.pixel_shuffle(self.projections[level](self.norms[level](tokens)).permute(0, 3, 1, 2), scale)
             if level:
                 features = features + F.interpolate(fused, features.shape[2:], mode="bilinear")

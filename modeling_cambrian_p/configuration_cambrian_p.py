@@ -1,11 +1,13 @@
 """The checkpoint's settings."""
 
+import math
+from pathlib import Path
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from .released import RELEASED_TYPES, convert_config, measure_local, released_settings
+from .checkpoints.released import RELEASED_TYPES, convert_config, measure_local, released_settings
 
 FORMAT_VERSION = 1
 
@@ -63,8 +65,8 @@ class CambrianPConfig(PreTrainedConfig):
         self.tie_word_embeddings = self.vlm_config.tie_word_embeddings
         self.pose_loss = self.pose_loss or {}
         if self.pose_hidden_size is None:
-            heads = self.pose_num_heads
-            self.pose_hidden_size = min(2048, -(-self.get_text_config().hidden_size // heads) * heads)
+            head_size = math.ceil(self.get_text_config().hidden_size / self.pose_num_heads)
+            self.pose_hidden_size = min(2048, head_size * self.pose_num_heads)
 
     @property
     def gives_poses(self) -> bool:
@@ -74,14 +76,16 @@ class CambrianPConfig(PreTrainedConfig):
         return self.vlm_config.get_text_config(decoder=decoder, encoder=encoder)
 
     @classmethod
-    def get_config_dict(cls, name: Any, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def get_config_dict(cls, name: str | Path, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         stored, kwargs = super().get_config_dict(name, **kwargs)
         if stored.get("model_type") in RELEASED_TYPES:
             return _converted(stored, name, kwargs)
         return stored, kwargs
 
 
-def _converted(stored: dict[str, Any], name: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _converted(
+    stored: dict[str, Any], name: str | Path, kwargs: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The authors' settings as ours, and the arguments that are left once some have overridden theirs."""
     overrides = released_settings(kwargs)
     others = {key: value for key, value in kwargs.items() if key not in overrides}
@@ -94,7 +98,7 @@ class ReleasedConfig(PreTrainedConfig):
     model_type = "llava_qwen"
 
     @classmethod
-    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> CambrianPConfig:
         converted, kwargs = _converted(config_dict, kwargs.get("name_or_path", ""), kwargs)
         return CambrianPConfig.from_dict(converted, **kwargs)
 

@@ -5,12 +5,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import GenerationMixin, RepetitionPenaltyLogitsProcessor, SuppressTokensLogitsProcessor
+from transformers import (
+    GenerationConfig,
+    GenerationMixin,
+    LogitsProcessorList,
+    RepetitionPenaltyLogitsProcessor,
+    SuppressTokensLogitsProcessor,
+)
 from transformers.generation.utils import GenerateBeamDecoderOnlyOutput, GenerateDecoderOnlyOutput
+from transformers.utils import ModelOutput
 
-from .backbones import PIXEL_INPUTS
-from .places import find_places
+from .backbones.base import PIXEL_INPUTS
+from .token_indices import TokenIndices
 from .tokens import TokenType
+
+ModelInputs = dict[str, Any]
 
 
 @dataclass
@@ -29,7 +38,9 @@ class PoseGenerateBeamOutput(GenerateBeamDecoderOnlyOutput):
 
 class PoseGenerationMixin(GenerationMixin):
     @torch.no_grad()
-    def generate(self, inputs: Tensor | None = None, *args: Any, output_poses: bool = False, **kwargs: Any) -> Any:
+    def generate(
+        self, inputs: Tensor | None = None, *args: Any, output_poses: bool = False, **kwargs: Any
+    ) -> Tensor | ModelOutput:
         """As on any model. With `output_poses=True` it returns an object with `sequences` and `poses`."""
         input_ids = kwargs.pop("input_ids", None) if inputs is None else inputs
         if output_poses and kwargs.get("return_dict_in_generate") is False:
@@ -65,22 +76,21 @@ class PoseGenerationMixin(GenerationMixin):
         kwargs["return_dict_in_generate"] = True
         output = super().generate(input_ids, *args, prefill_states=prefill_states, **kwargs)
         counts = is_camera.sum(1)
-        copies = len(prefill_states[0]) // int(counts.sum())
+        copies = len(prefill_states[0]) // int(counts.sum())  # beam search and sampling repeat each sequence
         states = torch.cat(prefill_states[0].split(counts.repeat_interleave(copies).tolist())[::copies])
-        _, poses = self.predict_poses(states, find_places(types).frames)
-        output_class = (
-            PoseGenerateBeamOutput if isinstance(output, GenerateBeamDecoderOnlyOutput) else PoseGenerateOutput
-        )
+        _, poses = self.predict_poses(states, TokenIndices.find(types).frames)
+        has_beams = isinstance(output, GenerateBeamDecoderOnlyOutput)
+        output_class = PoseGenerateBeamOutput if has_beams else PoseGenerateOutput
         return output_class(**output, poses=poses, is_metric=self.config.is_metric)
 
     def prepare_inputs_for_generation(
         self,
         input_ids: Tensor,
         inputs_embeds: Tensor | None = None,
-        prefill_states: Any = None,
+        prefill_states: list[Tensor] | None = None,
         is_first_iteration: bool = False,
         **kwargs: Any,
-    ) -> dict[str, Any]:
+    ) -> ModelInputs:
         if not is_first_iteration and kwargs.get("use_cache", True):
             kwargs.pop("visual_features", None)
         inputs = super().prepare_inputs_for_generation(
@@ -88,12 +98,14 @@ class PoseGenerationMixin(GenerationMixin):
         )
         return inputs | {"output_poses": False}
 
-    def _update_model_kwargs_for_generation(self, outputs: Any, model_kwargs: dict[str, Any], **kwargs: Any) -> Any:
+    def _update_model_kwargs_for_generation(
+        self, outputs: ModelOutput, model_kwargs: ModelInputs, **kwargs: Any
+    ) -> ModelInputs:
         if model_kwargs.get("prefill_states") == []:
             model_kwargs["prefill_states"].append(outputs.camera_states)
         return super()._update_model_kwargs_for_generation(outputs, model_kwargs, **kwargs)
 
-    def _expand_inputs_for_generation(self, expand_size: int = 1, **kwargs: Any) -> Any:
+    def _expand_inputs_for_generation(self, expand_size: int = 1, **kwargs: Any) -> tuple[Tensor, ModelInputs]:
         # Features have one row for each token, not each sequence, so beams copy them a sequence at a time.
         features, types = kwargs.pop("visual_features", None), kwargs["mm_token_type_ids"]
         input_ids, kwargs = super()._expand_inputs_for_generation(expand_size=expand_size, **kwargs)
@@ -102,7 +114,9 @@ class PoseGenerationMixin(GenerationMixin):
             features = torch.cat([row for row in rows for _ in range(expand_size)])
         return input_ids, kwargs | {"visual_features": features}
 
-    def _get_logits_processor(self, generation_config: Any, input_ids_seq_length: int, **kwargs: Any) -> Any:
+    def _get_logits_processor(
+        self, generation_config: GenerationConfig, input_ids_seq_length: int, **kwargs: Any
+    ) -> LogitsProcessorList:
         processors = super()._get_logits_processor(generation_config, input_ids_seq_length, **kwargs)
         for processor in processors:
             if isinstance(processor, RepetitionPenaltyLogitsProcessor):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 from torchvision.transforms.v2 import functional as transforms
 
 
@@ -28,8 +27,9 @@ class Augmentation:
         zoom = 1 + (self.max_zoom - 1) * rng.triangular(0, 0, 1)
         return (1 - trim) / zoom
 
-    def recolor(self, frames: Tensor, rng: np.random.Generator) -> Tensor:
-        """`(frames, 3, height, width)`, uint8."""
+    def recolor(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`(frames, height, width, 3)`, uint8."""
+        frames = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous()
         if rng.random() < self.color_probability:
             steps = [
                 (transforms.adjust_brightness, 1, self.brightness),
@@ -48,13 +48,4 @@ class Augmentation:
             frames = transforms.rgb_to_grayscale(frames, num_output_channels=3)
         if rng.random() < self.blur_probability:
             frames = transforms.gaussian_blur(frames, [5, 5], [rng.uniform(0.1, 1.0)] * 2)
-        return frames
-
-
-def crop_about_centre(frame: np.ndarray, share_hw: np.ndarray, principal_yx: np.ndarray) -> np.ndarray:
-    """Crop around the principal point, which a pose encoding takes to be the middle. Focal lengths do not change."""
-    size = np.array(frame.shape[:2])
-    centre = np.where(np.isfinite(principal_yx), principal_yx, size / 2).clip(size / 4, size * 3 / 4)
-    half = np.minimum(size * share_hw / 2, np.minimum(centre, size - centre)).clip(min=0.5)
-    (top, left), (bottom, right) = np.floor(centre - half + 0.5).astype(int), np.floor(centre + half + 0.5).astype(int)
-    return frame[top:bottom, left:right]
+        return frames.permute(0, 2, 3, 1).numpy()

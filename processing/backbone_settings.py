@@ -8,7 +8,8 @@ from transformers import AutoImageProcessor, AutoTokenizer, ProcessorMixin, Sigl
 from transformers.models.smolvlm.processing_smolvlm import DEFAULT_CHAT_TEMPLATE as SMOLVLM_TEMPLATE
 from transformers.utils import cached_file
 
-from ..modeling_cambrian_p.checkpoints import hub_kwargs, load_config
+from ..modeling_cambrian_p.checkpoints.configs import hub_kwargs, load_config
+from ..modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
 from .layouts import QwenVLLayout, SiglipQwenLayout
 
 QWEN_TOKENS_A_SIDE = 14
@@ -18,7 +19,7 @@ FRAMES_ON_THE_HUB = {
 }
 
 
-def siglip_qwen_settings(config: Any, as_released: bool) -> dict[str, Any]:
+def siglip_qwen_settings(config: CambrianPConfig, as_released: bool) -> dict[str, Any]:
     vision = config.vlm_config.vision_config
     size = vision.image_size
     return {
@@ -35,7 +36,7 @@ def siglip_qwen_settings(config: Any, as_released: bool) -> dict[str, Any]:
     }
 
 
-def backbone_settings(name: Any, **kwargs: Any) -> dict[str, Any]:
+def backbone_settings(name: str | Path, **kwargs: Any) -> dict[str, Any]:
     config, hub = load_config(name, **kwargs), hub_kwargs(kwargs)
     family, vision = config.vlm_config.model_type, config.vlm_config.vision_config
     tokenizer = AutoTokenizer.from_pretrained(name, **hub)
@@ -62,7 +63,7 @@ def backbone_settings(name: Any, **kwargs: Any) -> dict[str, Any]:
     return settings | {"layout_settings": {"token_size": token_size}}
 
 
-def _released_frames(name: Any, pooled_side: int, **hub: Any) -> int:
+def _released_frames(name: str | Path, pooled_side: int, **hub: Any) -> int:
     """What its files record. A folder's name means nothing."""
     file = cached_file(name, "eval_config.json", _raise_exceptions_for_missing_entries=False, **hub)
     recorded = json.loads(Path(file).read_bytes()) if file else {}

@@ -1,18 +1,22 @@
 """The frames chosen from a video. Choosing reads no pixels, so a prompt can be sized before anything is decoded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..modeling_cambrian_p.geometry import encode_poses, relative_to_first
-from .augmentation import Augmentation, crop_about_centre
-from .frames import FrameSource
+from .fitting import crop_about_centre
+from .geometry.pose_encoding import decode_poses, encode_poses, relative_to_first
+from .geometry.trajectory import Trajectory
+from .geometry.transforms import inverse, pinhole
+from .prompts import VideoOutline
+from .video.sources import FrameSource
 
 if TYPE_CHECKING:
+    from .augmentation import Augmentation
     from .layouts import Layout
 
 
@@ -35,6 +39,16 @@ class ClipMetadata:
     size_hw: np.ndarray  # (frames, 2), of the source
     view_hw: np.ndarray  # (frames, 2), the source pixels that a field of view spans
 
+    def trajectory(self, encodings: Tensor, is_metric: bool) -> Trajectory:
+        camera_from_world, focal_hw = decode_poses(encodings.detach().cpu().double().numpy())
+        (fy, fx), (cy, cx) = (focal_hw * self.view_hw).T, self.size_hw.T / 2
+        intrinsics = pinhole(fx, fy, cx, cy)
+        intrinsics[np.isnan(fx)] = np.nan
+        size_hw = tuple(self.size_hw[0])
+        return Trajectory(
+            inverse(camera_from_world), intrinsics, size_hw, self.frame_indices, self.timestamps, is_metric
+        )
+
 
 @dataclass(frozen=True)
 class Clip:
@@ -43,15 +57,19 @@ class Clip:
     fit: str
     camera_tokens: bool
     targets: PoseTargets | None = None
-    augmentation: Augmentation | None = None
+    augmentation: "Augmentation | None" = None
     seed: int = 0  # of the augmentation
-    times: np.ndarray = field(init=False)  # as prompts show them: seconds since the video began
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "times", self.source.timestamps[self.indices] - self.source.timestamps[0])
+    @property
+    def times(self) -> np.ndarray:
+        return self.source.timestamps[self.indices] - self.source.timestamps[0]
 
-    def load(self, layout: "Layout") -> tuple[Tensor, ClipMetadata]:
-        """Decode, fitting each frame as it comes. Returns uint8 frames `(frames, 3, height, width)`."""
+    def outline(self, layout: "Layout") -> VideoOutline:
+        grid = layout.grid(self.source.size_hw, self.fit)
+        return VideoOutline(self.source.name, self.times, grid, self.camera_tokens, self.source.duration)
+
+    def load(self, layout: "Layout") -> tuple[np.ndarray, ClipMetadata]:
+        """Decode, fitting each frame as it comes. Returns uint8 frames `(frames, height, width, 3)`."""
         size_hw = layout.frame_hw(self.source.size_hw, self.fit)
         rng = np.random.default_rng(self.seed)
         share = None if self.augmentation is None else self.augmentation.draw_crop(rng)
@@ -63,12 +81,9 @@ class Clip:
             return layout.fit(frame, self.fit, size_hw), source_hw, layout.view_size(frame.shape, self.fit)
 
         fitted, sizes, views = zip(*self.source.read(self.indices, convert), strict=True)
-        frames = torch.from_numpy(np.stack(fitted)).permute(0, 3, 1, 2)
-        if self.augmentation is not None:
-            frames = self.augmentation.recolor(frames.contiguous(), rng)
-        return frames, ClipMetadata(
-            self.indices, self.source.timestamps[self.indices], np.array(sizes), np.array(views)
-        )
+        frames = np.stack(fitted) if self.augmentation is None else self.augmentation.recolor(np.stack(fitted), rng)
+        timestamps = self.source.timestamps[self.indices]
+        return frames, ClipMetadata(self.indices, timestamps, np.array(sizes), np.array(views))
 
     def _principal_yx(self, index: int) -> np.ndarray:
         if self.targets is None:
@@ -79,5 +94,5 @@ class Clip:
         """Encodings `(frames, 9)` relative to the first sampled frame; NaN where unknown."""
         if self.targets is None:
             return torch.full((len(self.indices), 9), torch.nan)
-        focal_hw = torch.from_numpy(self.targets.intrinsics[:, [1, 0], [1, 0]] / metadata.view_hw)
-        return encode_poses(relative_to_first(torch.from_numpy(self.targets.camera_from_world)), focal_hw).float()
+        focal_hw = self.targets.intrinsics[:, [1, 0], [1, 0]] / metadata.view_hw
+        return torch.from_numpy(encode_poses(relative_to_first(self.targets.camera_from_world), focal_hw)).float()

@@ -1,8 +1,19 @@
 """A model that was trained on a few wordings has nothing true to say to any other, so those are refused."""
 
 import re
+from collections.abc import Iterator
+
+from .prompts import Piece, Text
 
 GENERAL_MODELS = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct or nyu-visionx/Cambrian-P-7B"
+
+
+def with_known_wording(pieces: list[Piece], known: dict[str, list[str]]) -> Iterator[Piece]:
+    """A prompt's pieces, with every question worded as in training. `known` has its `templates` and `names`."""
+    for piece in pieces:
+        if isinstance(piece, Text) and piece.text and not piece.is_answer:
+            piece = Text(canonical_question(piece.text, **known))
+        yield piece
 
 
 def canonical_question(question: str, templates: list[str], names: list[str]) -> str:

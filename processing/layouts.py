@@ -1,19 +1,20 @@
 """What differs between backbone families on the processor's side: the tokens and pixels of a frame or a still."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 import torch
 from num2words import num2words
 from PIL import Image
 from torch import Tensor
+from transformers import BaseImageProcessor
 
 from ..modeling_cambrian_p.tokens import ImageKind, TokenType, plan_tiling
 from .fitting import crop_as_released, fit_frame, view_size
-from .prompts import Piece, Slots
+from .prompts import Piece, Slots, VideoOutline
 
 Pixels = dict[str, Tensor]  # the model's pixel inputs; items join along the first dimension
 
@@ -46,7 +47,7 @@ class Layout:
         token_size: The side, in those pixels, of what becomes one token.
     """
 
-    image_processor: Any
+    image_processor: BaseImageProcessor
     frame_size: int
     token_size: float
 
@@ -72,23 +73,23 @@ class Layout:
     def view_size(self, source_hw: tuple[int, ...], fit: str) -> tuple[int, int]:
         return view_size(source_hw, fit)
 
-    def video(self, times: np.ndarray, duration: float, grid: tuple[int, int], cameras: bool) -> list[Piece]:
-        """With cameras, nothing may depend on later frames, or streaming could not equal the offline pass."""
+    def video(self, outline: VideoOutline) -> list[Piece]:
+        """With camera tokens, nothing may depend on later frames, or streaming could not equal the offline pass."""
         pieces: list[Piece] = []
-        for position, time in enumerate(times.tolist()):
-            pieces += self.frame(time, *grid)
-            if cameras:
+        for position, time in enumerate(outline.times.tolist()):
+            pieces += self.frame(time, *outline.grid)
+            if outline.camera_tokens:
                 pieces.append(Slots(TokenType.LATER_CAMERA if position else TokenType.FIRST_CAMERA, 1))
         return pieces
 
     def frame(self, time: float, rows: int, columns: int) -> list[Piece]:
         raise NotImplementedError
 
-    def frame_pixels(self, frames: Tensor) -> Pixels:
-        """From fitted uint8 frames `(frames, 3, height, width)`."""
+    def frame_pixels(self, frames: np.ndarray) -> Pixels:
+        """From fitted uint8 frames `(frames, height, width, 3)`."""
         mean = torch.tensor(self.image_processor.image_mean).view(-1, 1, 1)
         std = torch.tensor(self.image_processor.image_std).view(-1, 1, 1)
-        pixels = frames.to(torch.float32, memory_format=torch.contiguous_format)
+        pixels = torch.from_numpy(frames).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         return {"pixel_values": pixels.div_(255 * std).sub_(mean / std)}
 
     def still(self, image: Image.Image, is_alone: bool) -> Still:
@@ -127,8 +128,8 @@ class SiglipQwenLayout(Layout):
     def frame(self, time: float, rows: int, columns: int) -> list[Piece]:
         return [Slots(TokenType.VISUAL, rows * (columns + self.tokens_after_row))]
 
-    def frame_pixels(self, frames: Tensor) -> Pixels:
-        sizes = torch.tensor(frames.shape[2:]).expand(len(frames), 2)
+    def frame_pixels(self, frames: np.ndarray) -> Pixels:
+        sizes = torch.tensor(frames.shape[1:3]).expand(len(frames), 2)
         kinds = torch.full((len(frames),), ImageKind.FRAME)
         return super().frame_pixels(frames) | {"image_kinds": kinds, "image_sizes": sizes}
 
@@ -149,7 +150,7 @@ class SiglipQwenLayout(Layout):
             array = np.asarray(canvas)
             tiles += [array[y : y + side, x : x + side] for y in range(0, height, side) for x in range(0, width, side)]
             count += tiling.grid_hw[0] * (tiling.grid_hw[1] + 1)
-        pixels = super().frame_pixels(torch.from_numpy(np.stack(tiles)).permute(0, 3, 1, 2))
+        pixels = super().frame_pixels(np.stack(tiles))
         pixels["image_kinds"] = torch.tensor([ImageKind.TILED if is_alone else ImageKind.WHOLE])
         pixels["image_sizes"] = torch.tensor([[image.height, image.width]])
         return Still([Slots(TokenType.VISUAL, count)], pixels)
@@ -159,12 +160,11 @@ class SmolVLMLayout(Layout):
     placeholder = "<image>"
     edge = "<fake_token_around_image>"
 
-    def video(self, times: np.ndarray, duration: float, grid: tuple[int, int], cameras: bool) -> list[Piece]:
+    def video(self, outline: VideoOutline) -> list[Piece]:
         what = "frames from a"
-        if not cameras:
-            what = f"{num2words(len(times))} {what} {timedelta(seconds=int(duration + 1e-6))} [H:MM:SS]"
-        frames = super().video(times, duration, grid, cameras)
-        return [f"You are provided the following series of {what} video.\n", *frames, "\n\n"]
+        if not outline.camera_tokens:
+            what = f"{num2words(len(outline.times))} {what} {timedelta(seconds=int(outline.duration + 1e-6))} [H:MM:SS]"
+        return [f"You are provided the following series of {what} video.\n", *super().video(outline), "\n\n"]
 
     def frame(self, time: float, rows: int, columns: int) -> list[Piece]:
         minutes, seconds = divmod(int(time + 1e-6), 60)
@@ -202,16 +202,14 @@ class QwenVLLayout(Layout):
     def _block(self, tokens: int) -> list[Piece]:
         return ["<|vision_start|>", Slots(TokenType.VISUAL, tokens), "<|vision_end|>"]
 
-    def frame_pixels(self, frames: Tensor) -> Pixels:
+    def frame_pixels(self, frames: np.ndarray) -> Pixels:
         stock = self.image_processor
         normalised = super().frame_pixels(frames)["pixel_values"]
         patches, rows, columns = stock.patchify(
             normalised, stock.patch_size, stock.merge_size, stock.temporal_patch_size
         )
-        return {
-            "pixel_values": patches.flatten(0, 1),
-            "image_grid_thw": torch.tensor([[1, rows, columns]] * len(frames)),
-        }
+        grids = torch.tensor([[1, rows, columns]] * len(frames))
+        return {"pixel_values": patches.flatten(0, 1), "image_grid_thw": grids}
 
     def still(self, image: Image.Image, is_alone: bool) -> Still:
         pixels = dict(self.image_processor([image], return_tensors="pt"))
@@ -223,7 +221,7 @@ class Qwen3VLLayout(QwenVLLayout):
         return [f"<{time:.1f} seconds>", *super().frame(time, rows, columns)]
 
 
-LAYOUTS: dict[str, Any] = {
+LAYOUTS: dict[str, Callable[..., Layout]] = {
     "llava_onevision": SiglipQwenLayout,
     "smolvlm": SmolVLMLayout,
     "qwen2_5_vl": QwenVLLayout,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .spelling import check_names
+from .files.spelling import check_names
 
 _COUNTS = ("num_frames", "fps", "indices")  # the ways to say which frames
 CLIP_OPTIONS = (

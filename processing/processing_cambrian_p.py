@@ -1,38 +1,40 @@
 """Lays out every token and pixel that the model sees, and turns its pose encodings into trajectories."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import BatchFeature, ProcessorMixin
+from transformers import BaseImageProcessor, BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
+from transformers.utils import ModelOutput
 
-from ..modeling_cambrian_p.checkpoints import hub_kwargs
-from ..modeling_cambrian_p.geometry import decode_poses, invert
-from ..modeling_cambrian_p.released import released_settings
-from ..modeling_cambrian_p.remote_code import RemoteCodeMixin
+from ..modeling_cambrian_p.checkpoints.configs import hub_kwargs
+from ..modeling_cambrian_p.checkpoints.released import OVERRIDABLE, released_settings
+from ..modeling_cambrian_p.checkpoints.remote_code import RemoteCodeMixin
 from ..modeling_cambrian_p.tokens import IGNORED_LABEL, TokenType
-from .backbone_settings import backbone_settings
 from .clips import Clip, ClipMetadata
+from .files.spelling import check_names, nearest_name
+from .files.suffixes import IMAGE_SUFFIXES
 from .fitting import check_fit
-from .frames import FrameSource
-from .images import IMAGE_SUFFIXES, to_rgb
-from .known_questions import canonical_question
-from .layouts import LAYOUTS, Layout
-from .matrices import pinhole
+from .geometry.trajectory import Trajectory
+from .known_questions import with_known_wording
+from .layouts import LAYOUTS, Layout, Pixels, Still
 from .options import clip_options_of, split_options
-from .prompts import Piece, PieceTokenizer, Prompt, Text, content_items, insert_media, render
-from .sampling import chosen_indices, jitter_indices, spread_frames
-from .spelling import check_names, nearest_name
-from .trajectory import Trajectory
-from .video import open_video
+from .prompts import Piece, PieceTokenizer, Prompt, Text, VideoOutline, content_items, insert_media, render
+from .video.images import to_rgb
+from .video.opening import TimeRange, VideoInput, open_video
+from .video.sampling import chosen_indices, jitter_indices, spread_frames
+from .video.sources import FrameSource
 
 Conversation = Sequence[dict[str, Any]]
+Loaded = tuple[Pixels, ClipMetadata | None]  # a still has no metadata
 SETTINGS = ("frame_size", "max_length", "num_frames", "fit", "pose_fit", "camera_tokens")  # that loading can change
 
 
@@ -49,12 +51,12 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         known_questions: For a model that knows only some wordings, the arguments of `canonical_question`.
     """
 
-    code_file = Path(__file__)
+    code_module = __name__
 
     def __init__(
         self,
-        image_processor: Any,
-        tokenizer: Any,
+        image_processor: BaseImageProcessor,
+        tokenizer: PreTrainedTokenizerBase,
         family: str,
         frame_size: int,
         layout_settings: dict[str, Any],
@@ -73,35 +75,40 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         self.known_questions = known_questions
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> "CambrianPProcessor":
+    def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: Any) -> "CambrianPProcessor":
         """Open a folder of ours, the authors' or a stock model's."""
         name, hub = pretrained_model_name_or_path, hub_kwargs(kwargs)
         if cls.get_processor_dict(name, **hub)[0].get("processor_class") == "CambrianPProcessor":
             # Left open, it would ask whether to run the folder's code, which this class does not need.
             processor = super().from_pretrained(name, **hub, trust_remote_code=bool(kwargs.get("trust_remote_code")))
         else:
+            from .backbone_settings import backbone_settings
+
             processor = cls(**backbone_settings(name, **hub, **released_settings(kwargs)))
         for key, value in kwargs.items():
             if key in SETTINGS:
                 setattr(processor, key, value)
-            elif nearest_name(key, SETTINGS, cutoff=0.75) and key not in released_settings(
-                kwargs
-            ):  # the Auto classes pass keys of their own
-                check_names([key], SETTINGS)
+            elif key not in OVERRIDABLE and nearest_name(key, SETTINGS, cutoff=0.75):
+                check_names([key], SETTINGS)  # only near misses, since the Auto classes pass keys of their own
         return processor
 
     @classmethod
-    def from_backbone(cls, name_or_path: Any, **kwargs: Any) -> "CambrianPProcessor":
+    def from_backbone(cls, name_or_path: str | Path, **kwargs: Any) -> "CambrianPProcessor":
         """The processor that goes with `CambrianPForConditionalGeneration.from_backbone`."""
         return cls.from_pretrained(name_or_path, **{"camera_tokens": True} | kwargs)
 
-    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+    def save_pretrained(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> list[str]:
         self.save_code(save_directory)
         return super().save_pretrained(str(save_directory), *args, **kwargs)
 
     def to_dict(self) -> dict[str, Any]:
         self.__dict__.pop("_piece_tokenizer", None)  # or it would be deep-copied, with the tokenizer in it
         return super().to_dict() | {"auto_map": {"AutoProcessor": "processing_cambrian_p.CambrianPProcessor"}}
+
+    @property
+    def model_input_names(self) -> list[str]:
+        pixels = self.layout.frame_pixels(np.zeros((1, *self.layout.frame_hw((1, 1), "crop"), 3), np.uint8))
+        return ["input_ids", "attention_mask", "mm_token_type_ids", *pixels, "video_metadata"]
 
     @property
     def layout(self) -> Layout:
@@ -113,19 +120,17 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
 
     def clip(
         self,
-        video: Any,
+        video: VideoInput | Clip,
         num_frames: int | None = None,
         indices: Sequence[int] | np.ndarray | None = None,
         fit: str | None = None,
         camera_tokens: bool | None = None,
         jitter: float = 0.0,
-        seed: Any = None,
+        seed: int | Sequence[int] | None = None,
         repeat_frames: bool = False,
         fps: float | None = None,
         max_frames: int | None = None,
-        start: float | None = None,
-        end: float | None = None,
-        frame_rate: float | None = None,
+        **times: Unpack[TimeRange],
     ) -> Clip:
         """Choose a video's frames, without decoding them.
 
@@ -134,14 +139,14 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
             repeat_frames: Fill `num_frames` by repeating a short clip's frames, as the authors' benchmarks do.
             fps: Take this many frames a second, in place of `num_frames`.
             max_frames: Where there would be more, take this many, evenly spread.
-            start, end, frame_rate: As for `open_video`.
+            times: `start`, `end` and `frame_rate`, as for `open_video`.
         """
         if isinstance(video, Clip):
             return video
-        source = open_video(video, start, end, frame_rate)
+        source = open_video(video, **times)
         if indices is None:
             indices = self._sample(source, num_frames, fps, max_frames, repeat_frames)
-        elif any(value is not None for value in (num_frames, fps, max_frames, start, end)):
+        elif any(value is not None for value in (num_frames, fps, max_frames, times.get("start"), times.get("end"))):
             raise ValueError("indices name the frames; leave out num_frames, fps, max_frames, start and end.")
         indices, first = source.checked(indices), source.span.start
         if jitter:
@@ -174,7 +179,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         """Tokenise one conversation, without decoding its videos. A video item may carry its own `clip` options."""
         pieces = render(conversation, partial(self._render, chat_template, add_generation_prompt))
         if self.known_questions and add_generation_prompt:
-            pieces = [self._as_known(piece) for piece in pieces]
+            pieces = list(with_known_wording(pieces, self.known_questions))
         while continue_final_message and not isinstance(pieces[-1], Text):
             pieces.pop()
         items = [item for message in conversation for item in content_items(message)]
@@ -182,12 +187,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
             clip_options["fit"] = clip_options.get("fit") or self.pose_fit
         return self._with_media(pieces, [item for item in items if item["type"] != "text"], clip_options)
 
-    def _as_known(self, piece: Piece) -> Piece:
-        if self.known_questions and isinstance(piece, Text) and piece.text and not piece.is_answer:
-            return Text(canonical_question(piece.text, **self.known_questions))
-        return piece
-
-    def _render(self, template: str | None, add_generation_prompt: bool, messages: Any, **kwargs: Any) -> str:
+    def _render(self, template: str | None, add_generation_prompt: bool, messages: Conversation, **kwargs: Any) -> str:
         template = template or self.chat_template
         return self.tokenizer.apply_chat_template(
             messages, chat_template=template, add_generation_prompt=add_generation_prompt, tokenize=False, **kwargs
@@ -195,25 +195,27 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
 
     def _with_media(self, pieces: list[Piece], items: list[dict[str, Any]], options: dict[str, Any]) -> Prompt:
         layout = self.layout
-        media: list[Any] = []
-        expansions, left_out = [], 0
+        media: list[Clip | Still] = []
+        videos, expansions, left_out = [], [], 0
         for item in items:
             content = next((item[key] for key in (item["type"], "path", "url") if item.get(key) is not None), None)
             if content is None:
                 raise ValueError(f"A {item['type']} item needs a 'path' or a '{item['type']}'; got {list(item)}.")
             own_options = clip_options_of(item, options)
             if item["type"] == "image":
-                media.append(layout.still(Image.fromarray(to_rgb(content)), is_alone=len(items) == 1))
-                expansions.append(media[-1].pieces)
-            else:
-                clip = self.clip(content, **own_options)
-                grid = layout.grid(clip.source.size_hw, clip.fit)
-                media.append(clip)
-                # These alone overflow the context. Laying out more would only cost memory before the refusal.
-                times = clip.times[: self.max_length // (grid[0] * grid[1]) + 1]
-                expansions.append(layout.video(times, clip.source.duration, grid, clip.camera_tokens))
-                left_out += len(clip.times) - len(times)
-        prompt = self._piece_tokenizer(insert_media(pieces, layout.markers, expansions), media)
+                media.append(still := layout.still(Image.fromarray(to_rgb(content)), is_alone=len(items) == 1))
+                expansions.append(still.pieces)
+                continue
+            if not isinstance(content, VideoOutline):
+                media.append(clip := self.clip(content, **own_options))
+                content = clip.outline(layout)
+            videos.append(content)
+            # This many frames already overflow the context. Laying out more would only cost memory before the refusal.
+            times = content.times[: self.max_length // math.prod(content.grid) + 1]
+            expansions.append(layout.video(content._replace(times=times)))
+            left_out += len(content.times) - len(times)
+        tokens = self._piece_tokenizer(insert_media(pieces, layout.markers, expansions))
+        prompt = replace(tokens, media=tuple(media), videos=tuple(videos))
         self.check_length(prompt, frames_left_out=left_out)
         return prompt
 
@@ -223,17 +225,14 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
             return
         needed = f"over {len(prompt)}" if frames_left_out else len(prompt) + new_tokens
         problem = f"{needed} tokens, and the model's context holds {self.max_length}"
-        clips = [item for item in prompt.media if isinstance(item, Clip)]
-        if frames := sum(len(clip.indices) for clip in clips):
-            # The first `kept` frames take the tokens up to the start of the next one.
-            starts = np.flatnonzero(np.diff(prompt.token_types == TokenType.VISUAL, prepend=False))[::2]
-            span = prompt.media_end - starts[0]
-            kept = min(int((frames - frames_left_out) * (span - excess) / span), frames - 1)
+        if frames := sum(len(video.times) for video in prompt.videos):
+            frame_tokens = prompt.media_end - np.argmax(prompt.token_types == TokenType.VISUAL)
+            kept = min(int((frames - frames_left_out) * (frame_tokens - excess) / frame_tokens), frames - 1)
             if kept > 0:
-                raise ValueError(f"{clips[0].source.name}: {frames} frames need {problem}; at most {kept} frames fit.")
+                raise ValueError(f"{prompt.videos[0].name}: {frames} frames need {problem}; at most {kept} frames fit.")
         raise ValueError(f"The prompt needs {problem}; shorten it.")
 
-    def pixels(self, item: Any) -> tuple[dict[str, Tensor], ClipMetadata | None]:
+    def pixels(self, item: Clip | Still) -> Loaded:
         """The model's pixel inputs for one of a prompt's `media`."""
         if not isinstance(item, Clip):
             return item.pixels, None
@@ -241,7 +240,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         return self.layout.frame_pixels(frames), metadata
 
     def batch(
-        self, prompts: Sequence[Prompt], padding_side: str = "left", labels: bool = False, loaded: Any = None
+        self, prompts: Sequence[Prompt], padding_side: str = "left", labels: bool = False, loaded: Sequence[Loaded] = ()
     ) -> BatchFeature:
         """Decode and pad. `loaded` may hold `pixels` of all the prompts' media, in order."""
 
@@ -273,7 +272,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
 
     def apply_chat_template(
         self,
-        conversation: Any,
+        conversation: Any,  # noqa: ANN401 (as upstream's)
         chat_template: str | None = None,
         *,
         add_generation_prompt: bool = False,
@@ -283,7 +282,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         return_labels: bool = False,
         processor_kwargs: dict[str, Any] | None = None,
         **kwargs: Any,
-    ) -> Any:
+    ) -> str | Tensor | BatchFeature:
         """As on any processor, for one conversation or a batch. It also takes `clip`'s options."""
         options, padding_side = split_options(kwargs | (processor_kwargs or {}))
         if not tokenize:
@@ -297,7 +296,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         inputs = self.batch(prompts, padding_side, return_labels)
         return inputs if return_dict else inputs["input_ids"]
 
-    def __call__(self, images: Any = None, text: Any = None, videos: Any = None, **kwargs: Any) -> BatchFeature:
+    def __call__(self, images: Any = None, text: Any = None, videos: Any = None, **kwargs: Any) -> BatchFeature:  # noqa: ANN401
         """A text, or a list of them, with a video or images for each.
 
         A text that the chat template wrote is used as it is; any other is a question about its media. Videos without
@@ -324,41 +323,22 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
                 raise ValueError("Give a text, a video or an image.")
             if words.startswith("<|im_start|>"):
                 if len({item["type"] for item in items}) > 1:
-                    raise ValueError(
-                        "For videos and images in one prompt, use apply_chat_template(..., tokenize=True)."
-                    )
+                    raise ValueError("For videos and images in one prompt, use apply_chat_template(tokenize=True).")
                 prompts.append(self._with_media([words], items, options))
             else:
                 content = [*items, {"type": "text", "text": words}]
                 prompts.append(self.prompt([{"role": "user", "content": content}], True, **options))
         return self.batch(prompts, padding_side)
 
-    def post_process_poses(self, output: Any, inputs: Any) -> list[Trajectory]:
+    def post_process_poses(self, output: ModelOutput, inputs: BatchFeature) -> list[Trajectory]:
         """One trajectory for each video, from the output of `forward` or of `generate(output_poses=True)`."""
         if getattr(output, "poses", None) is None:
-            raise ValueError(
-                "The output has no poses; call generate(output_poses=True) on a model with a trained head."
-            )
+            raise ValueError("The output has no poses; call generate(output_poses=True) with a trained pose head.")
         pairs = zip(output.poses, inputs["video_metadata"], strict=True)
-        return [to_trajectory(poses, metadata, output.is_metric) for poses, metadata in pairs]
+        return [metadata.trajectory(poses, output.is_metric) for poses, metadata in pairs]
 
 
-def to_trajectory(encodings: Tensor, metadata: ClipMetadata, is_metric: bool) -> Trajectory:
-    camera_from_world, focal_hw = decode_poses(encodings.detach().cpu().double())
-    (fy, fx), (cy, cx) = (focal_hw.numpy() * metadata.view_hw).T, metadata.size_hw.T / 2
-    intrinsics = pinhole(fx, fy, cx, cy)
-    intrinsics[np.isnan(fx)] = np.nan
-    return Trajectory(
-        invert(camera_from_world).numpy(),
-        intrinsics,
-        (int(metadata.size_hw[0, 0]), int(metadata.size_hw[0, 1])),
-        metadata.frame_indices,
-        metadata.timestamps,
-        is_metric,
-    )
-
-
-def _is_list_of_videos(videos: Any) -> bool:
+def _is_list_of_videos(videos: object) -> bool:
     """A list of single pictures is one video."""
     if not isinstance(videos, list | tuple):
         return False

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from transformers import PreTrainedTokenizerBase
 
 from ..modeling_cambrian_p.tokens import IGNORED_LABEL, TokenType
 
@@ -30,12 +31,23 @@ class Slots(NamedTuple):
 Piece = str | Text | Slots  # a bare string comes from a template, and its special tokens count
 
 
+class VideoOutline(NamedTuple):
+    """All that decides a video's tokens. It has no pixels, so it also describes frames that are already encoded."""
+
+    name: str  # for error messages
+    times: np.ndarray  # of the frames, in seconds since the video began
+    grid: tuple[int, int]  # a frame's rows and columns of tokens
+    camera_tokens: bool
+    duration: float = 0.0  # only prompts without camera tokens state it
+
+
 @dataclass(frozen=True)
 class Prompt:
     input_ids: np.ndarray
     token_types: np.ndarray
     labels: np.ndarray
-    media: tuple[Any, ...]
+    media: tuple[Any, ...] = ()  # the clips and stills whose pixels it needs
+    videos: tuple[VideoOutline, ...] = ()
 
     def __len__(self) -> int:
         return len(self.input_ids)
@@ -44,6 +56,11 @@ class Prompt:
     def media_end(self) -> int:
         """How many tokens there are up to and including the last visual or camera token."""
         return int(np.flatnonzero(self.token_types).max(initial=-1)) + 1
+
+    def starts_as(self, other: "Prompt") -> bool:
+        """Whether both have the very same clips and stills, and the same tokens up to the end of those."""
+        has_same_media = list(map(id, self.media)) == list(map(id, other.media))
+        return has_same_media and np.array_equal(self.input_ids[: self.media_end], other.input_ids[: other.media_end])
 
     def cut(self, length: int) -> "Prompt":
         return Prompt(self.input_ids[:length], self.token_types[:length], self.labels[:length], self.media)
@@ -62,7 +79,7 @@ def content_items(message: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def render(conversation: Sequence[dict[str, Any]], template: Callable[[list[dict[str, Any]]], str]) -> list[Piece]:
-    """Run the chat template on stand-ins for the texts, so that its output can be told from them."""
+    """Run the chat template with placeholders for the texts, so that its own output stays apart from theirs."""
     texts: list[Text] = []
     messages = []
     for message in conversation:
@@ -92,7 +109,7 @@ def insert_media(pieces: list[Piece], markers: Sequence[str], expansions: Sequen
 
 
 class PieceTokenizer:
-    def __init__(self, tokenizer: Any, placeholder: str) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, placeholder: str) -> None:
         self.tokenizer = tokenizer
         self.special = {token.content: i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
         self.pattern = re.compile("(" + "|".join(map(re.escape, sorted(self.special, key=len, reverse=True))) + ")")
@@ -100,7 +117,7 @@ class PieceTokenizer:
         if self.placeholder_id is None or tokenizer.convert_ids_to_tokens(self.placeholder_id) != placeholder:
             raise ValueError(f"{tokenizer.name_or_path}: the tokenizer lacks {placeholder}; use the model's own.")
 
-    def __call__(self, pieces: list[Piece], media: Sequence[Any]) -> Prompt:
+    def __call__(self, pieces: list[Piece]) -> Prompt:
         """Labels cover the answers and the token that ends each. Adjoining texts are tokenised as one."""
         atoms: list[Text | Slots | int] = []
         for piece in pieces:
@@ -148,4 +165,4 @@ class PieceTokenizer:
         input_ids = np.array(ids, np.int64)
         labels = np.full_like(input_ids, IGNORED_LABEL)
         labels[labelled] = input_ids[labelled]
-        return Prompt(input_ids, np.array(types, np.int64), labels, tuple(media))
+        return Prompt(input_ids, np.array(types, np.int64), labels)

@@ -1,26 +1,33 @@
 """Looking at data without training on it."""
 
+import json
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from torchvision.utils import make_grid
 
+from ..inference.defaults import SMALL_MODEL
+from ..inference.sizes import Sizes, empty_model
 from ..processing.clips import Clip
 from ..processing.datasets.manifest import Row
-from ..processing.images import to_rgb
+from ..processing.files.outputs import check_picture
+from ..processing.geometry.plotting import draw_path, save_figure, widest_axes
 from ..processing.layouts import Still
-from ..processing.plotting import draw_path, save_figure, widest_axes
-from ..processing.processing_cambrian_p import CambrianPProcessor, to_trajectory
+from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.prompts import Prompt
-from ..processing.sizes import Sizes, empty_model
-from .arguments import CambrianPTrainingConfig
-from .epochs import Epochs
-from .examples import Examples
-from .memory import LAUNCHERS, BatchSize, Setup, peak_bytes
-from .models import training_config
+from ..processing.video.images import to_rgb
+from .data.checking import recipe_and_rows
+from .data.epochs import Epochs
+from .data.examples import Examples
+from .settings import build
+from .training.arguments import CambrianPTrainingConfig
+from .training.memory import LAUNCHERS, BatchSize, Setup, peak_bytes
+from .training.models import load_processor, training_config
 
 SAMPLED_ROWS = 200
 USUAL_GPUS = 8  # as in the launcher files
@@ -40,7 +47,7 @@ def sample_prompts(epochs: Epochs, examples: Examples) -> tuple[list[Prompt], li
 
 
 def _without_pixels(prompt: Prompt) -> Prompt:
-    """A still keeps only their shape, as a few hundred of them would take gigabytes."""
+    """Keep only the shape of each still's pixels, since a few hundred stills would take gigabytes."""
     media = [
         item if isinstance(item, Clip) else Still([], {"pixel_values": item.pixels["pixel_values"].to("meta")})
         for item in prompt.media
@@ -55,7 +62,7 @@ def describe_lengths(prompts: list[Prompt], max_length: int) -> list[str]:
 
 
 def largest_batch(prompts: list[Prompt], sizes: Sizes, args: CambrianPTrainingConfig) -> BatchSize:
-    """One whose every row is as large as the largest of these."""
+    """The size of a batch whose every row is as large as the largest of these prompts."""
 
     def patches(item: Clip | Still) -> int:
         if isinstance(item, Clip):
@@ -84,10 +91,24 @@ def describe_memory(prompts: list[Prompt], processor: CambrianPProcessor, args: 
     return ["Estimated peak memory, in tensors; allow a tenth and 1 GB more:", *lines]
 
 
-def show(examples: Examples, row: Row, pose_only: bool, rng: np.random.Generator, path: Path) -> str:
-    """Draw a sample's frames as the model gets them, and its target path. Returns the text that goes with them."""
-    from matplotlib.figure import Figure
+def show_row(
+    data: str, number: int, pose_only: bool, model: str | None, num_frames: int | None, seed: int, path: Path
+) -> str:
+    """`cambrian-p data show`, which describes the arguments."""
+    check_picture(path)
+    recipe, mixture = recipe_and_rows(data)
+    if number > len(mixture.table):
+        raise ValueError(f"{data} has {len(mixture.table)} readable rows, so no row {number}.")
+    row = json.loads(mixture.table[number - 1]["row"])
+    if pose_only and "poses" not in row:
+        raise ValueError(f"{row['origin']} has no poses; leave out --pose-only.")
+    args = build(CambrianPTrainingConfig, recipe | ({"num_frames": num_frames} if num_frames else {}), data)
+    examples = args.examples(load_processor(model or args.model_name_or_path or SMALL_MODEL, args))
+    return _show(examples, row, pose_only, np.random.default_rng(seed), path)
 
+
+def _show(examples: Examples, row: Row, pose_only: bool, rng: np.random.Generator, path: Path) -> str:
+    """Draw a sample's frames as the model gets them, and its target path. Returns the text that goes with them."""
     processor = examples.processor
     prompt = examples.prompt(row, pose_only, rng)
     figure = Figure(figsize=(13, 6), dpi=100, layout="constrained")
@@ -96,12 +117,11 @@ def show(examples: Examples, row: Row, pose_only: bool, rng: np.random.Generator
     tiles: Any = [torch.tensor(to_rgb(file)).permute(2, 0, 1) for file in row.get("images", ())[:1]]
     track.set_visible(False)
     for clip in (item for item in prompt.media if isinstance(item, Clip)):
-        tiles, metadata = clip.load(processor.layout)
-        pictures.set_title(
-            f"frames {' '.join(map(str, clip.indices[:24]))}{' ...' * (len(clip.indices) > 24)}", fontsize=9
-        )
+        frames, metadata = clip.load(processor.layout)
+        tiles = torch.from_numpy(frames).permute(0, 3, 1, 2)
+        pictures.set_title(textwrap.shorten(f"frames {' '.join(map(str, clip.indices))}", 110), fontsize=9)
         if clip.targets:
-            trajectory = to_trajectory(clip.pose_labels(metadata), metadata, clip.targets.is_metric)
+            trajectory = metadata.trajectory(clip.pose_labels(metadata), clip.targets.is_metric)
             draw_path(track, trajectory, None, widest_axes(trajectory)[0])
             track.set(visible=True, title="target path, " + ("metres" if trajectory.is_metric else "arbitrary scale"))
     if len(tiles):

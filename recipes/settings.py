@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 import yaml
 
-from ..processing.files import read_text
-from ..processing.spelling import nearest_name
+from ..processing.files.spelling import nearest_name
+from ..processing.files.text import read_text
 
 RECIPE_FILE = "recipe.yaml"  # in a run's folder
-BUILT_IN = Path(__file__).parent
+BUILT_IN, LAUNCHER_FILES = Path(__file__).with_name("configs"), Path(__file__).with_name("accelerate")
 T = TypeVar("T")
 
 
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
         if repeated := next((key for key in keys if keys.count(key) > 1), None):
             raise yaml.MarkedYAMLError(problem=f"{repeated} is given twice", problem_mark=node.start_mark)
@@ -32,7 +32,7 @@ _Loader.add_implicit_resolver(
 )
 
 
-def _parse(text: str, where: Any) -> Any:
+def _parse(text: str, where: str | Path) -> object:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -81,7 +81,7 @@ def apply_overrides(values: dict[str, Any], arguments: list[str]) -> None:
             raise ValueError(f"{flag} names nothing in the recipe; check its spelling and its numbers.") from error
 
 
-def build(kind: type[T], values: Any, where: str) -> T:
+def build(kind: type[T], values: object, where: str) -> T:
     """A dataclass from settings that a person wrote. Unknown keys and wrong types are errors."""
     if not isinstance(values, dict):
         raise ValueError(f"{where} should hold keys and values, not {values!r}.")
@@ -90,9 +90,8 @@ def build(kind: type[T], values: Any, where: str) -> T:
     for key, value in values.items():
         if key not in known:
             close = nearest_name(str(key), known)
-            raise ValueError(
-                f"{where}: unknown key {key!r}; " + (f"did you mean {close!r}?" if close else "remove it.")
-            )
+            fix = f"did you mean {close!r}?" if close else "remove it."
+            raise ValueError(f"{where}: unknown key {key!r}; {fix}")
         checked[key] = _conform(value, known[key].type, f"{where}: {key}")
     for key, field in known.items():
         if key not in checked and field.default is MISSING and field.default_factory is MISSING:
@@ -100,9 +99,11 @@ def build(kind: type[T], values: Any, where: str) -> T:
     return kind(**checked)
 
 
-def _conform(value: Any, annotation: Any, where: str) -> Any:
+def _conform(value: object, annotation: object, where: str) -> object:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    options = [typing.get_origin(one) or one for one in (typing.get_args(annotation) if is_union else [annotation])]
+    options: list[Any] = [
+        typing.get_origin(one) or one for one in (typing.get_args(annotation) if is_union else [annotation])
+    ]
     if not all(isinstance(option, type) and option is not Any for option in options):
         return value
     options = [str if issubclass(option, Enum) else option for option in options]

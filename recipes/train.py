@@ -1,20 +1,21 @@
 """Run a recipe: `cambrian-p train RECIPE`, or `accelerate launch -m cambrian_p.recipes.train --config RECIPE`."""
 
 import argparse
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..modeling_cambrian_p.hardware import is_out_of_memory
-from ..processing.files import reporting_write_errors
-from .arguments import CambrianPTrainingConfig
+from ..modeling_cambrian_p.kernels.hardware import is_out_of_memory
+from ..processing.files.text import reporting_write_errors
 from .inspection import describe_lengths, describe_memory, sample_prompts
-from .models import load_processor
-from .runs import RunFolder
 from .settings import apply_overrides, build, read_recipe
-from .trainer import CambrianPTrainer, training_rows
+from .training.arguments import CambrianPTrainingConfig
+from .training.models import load_processor
+from .training.runs import RunFolder
+from .training.trainer import CambrianPTrainer, training_rows
 
 
 def load_recipe(name: str, overrides: list[str]) -> tuple[CambrianPTrainingConfig, dict[str, Any]]:
@@ -69,7 +70,7 @@ def describe(args: CambrianPTrainingConfig) -> None:
     prompts, problems = sample_prompts(epochs, args.examples(processor))
     lines = describe_lengths(prompts, processor.max_length)
     rows_a_step = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-    print(*lines, f"{rows_a_step} rows a step; {-(-len(epochs) // rows_a_step):,} steps an epoch", sep="\n")
+    print(*lines, f"{rows_a_step} rows a step; {math.ceil(len(epochs) / rows_a_step):,} steps an epoch", sep="\n")
     if prompts:
         print(*describe_memory(prompts, processor, args), sep="\n")
     if problems := mixture.bad_rows + problems:

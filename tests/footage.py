@@ -8,7 +8,7 @@ import numpy as np
 from cambrian_p import Trajectory, read_video
 from cambrian_p.eval.pose_metrics import compare_poses
 from cambrian_p.processing.annotation.quality import spread
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.processing.datasets.rooms.room import Room
 
 
 @cache

@@ -14,8 +14,9 @@ import torch
 from accelerate import DistributedType, PartialState
 from transformers import training_args
 
-from cambrian_p.modeling_cambrian_p import modeling_cambrian_p as modeling
-from cambrian_p.recipes import arguments, train
+from cambrian_p.modeling_cambrian_p import losses
+from cambrian_p.recipes import train
+from cambrian_p.recipes.training import arguments
 
 
 def pretend_to_have_gpus():
@@ -46,10 +47,10 @@ def run(recipe):
         seen["labels"] += labels.flatten().tolist()
         return real_loss(predicted, labels, *others)
 
-    real_trainer, real_loss = train.CambrianPTrainer, modeling.pose_loss_parts
-    train.CambrianPTrainer, modeling.pose_loss_parts = Trainer, loss
+    real_trainer, real_loss = train.CambrianPTrainer, losses.pose_loss_parts
+    train.CambrianPTrainer, losses.pose_loss_parts = Trainer, loss
     train.train(recipe, [])
-    train.CambrianPTrainer, modeling.pose_loss_parts = real_trainer, real_loss
+    train.CambrianPTrainer, losses.pose_loss_parts = real_trainer, real_loss
     if torch.distributed.get_rank() == 0:
         Path(values["output_dir"], "seen.json").write_text(json.dumps(seen))
 

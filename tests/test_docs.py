@@ -10,9 +10,9 @@ import pytest
 import samples
 from cambrian_p import Trajectory
 from cambrian_p.cli import build_parser, main
-from cambrian_p.defaults import ASK_MODEL, NANO, POSE_BENCHMARK_MODEL
-from cambrian_p.processing.rooms.export import write_video
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.inference.defaults import ASK_MODEL, NANO, POSE_BENCHMARK_MODEL
+from cambrian_p.processing.datasets.rooms.export import write_video
+from cambrian_p.processing.datasets.rooms.room import Room
 from cambrian_p.recipes.train import load_recipe
 from tiny import RELEASED, SMOLVLM
 

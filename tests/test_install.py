@@ -69,9 +69,11 @@ def test_the_wheel_and_the_git_url_hold_the_whole_tree(source, wheel, from_git):
         found = (file for file in folder.rglob("*") if file.is_file() and file.suffix != ".pyc")
         return {file.relative_to(folder).as_posix() for file in found}
 
-    package = source / "src" / "cambrian_p"
-    linked = {f"{link.name}/{name}" for link in package.iterdir() if link.is_symlink() for name in files(link)}
+    package, outside = source / "src" / "cambrian_p", ("modeling_cambrian_p", "processing", "eval", "recipes")
+    assert not any(path.is_symlink() for path in source.rglob("*"))
+    linked = {f"{folder}/{name}" for folder in outside for name in files(source / folder)}
     built = {name.removeprefix("cambrian_p/") for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+    built.remove("cambrian_p_command.py")
     assert built == files(package) | linked
     assert built == files(next(from_git.parents[1].glob("lib/*/site-packages/cambrian_p")))
 

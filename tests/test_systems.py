@@ -12,10 +12,10 @@ from test_training import manifest, settings, trained  # noqa: F401
 
 from cambrian_p import CambrianP, CambrianPTrainer, CambrianPTrainingConfig, export_model
 from cambrian_p.cli import main
-from cambrian_p.processing.sizes import Sizes, empty_model
+from cambrian_p.inference.sizes import Sizes, empty_model
 from cambrian_p.recipes.inspection import largest_batch, sample_prompts
-from cambrian_p.recipes.memory import Setup, peak_bytes
-from cambrian_p.recipes.models import training_config
+from cambrian_p.recipes.training.memory import Setup, peak_bytes
+from cambrian_p.recipes.training.models import training_config
 
 
 @pytest.fixture

@@ -11,11 +11,12 @@ from lmms_eval.api.task import ConfigurableTask
 from lmms_eval.evaluator import simple_evaluate
 from lmms_eval.tasks import TaskManager
 
-from ...processing.files import write_text
-from ...processing.fingerprints import digest_of
-from ...processing.outputs import check_output
-from ..media import Videos, fetch
-from ..spatial_benchmarks import summarise
+from ...processing.files.fingerprints import digest_of
+from ...processing.files.outputs import check_output
+from ...processing.files.text import write_text
+from ..qa.media import Videos, fetch
+from ..qa.spatial_benchmarks import summarise
+from .model import CambrianPForLmms
 from .tasks import SUITES, Config, VideoNames
 
 _VIDEO_COLUMNS = ("video", "video_idx", "video_name", "key", "video_list")
@@ -54,9 +55,8 @@ def load_tasks(name: str, data: Path | None, revision: str | None, limit: int | 
             cause = error.__cause__ or error
             raise OSError(f"{copy.folder} cannot be read as {name} ({cause}); check --data.") from error
         rows = task.eval_docs_no_media
-        questions.append(
-            digest_of([{k: v for k, v in row.items() if isinstance(v, str | int | float)} for row in rows])
-        )
+        plain_rows = [{key: cell for key, cell in row.items() if isinstance(cell, str | int | float)} for row in rows]
+        questions.append(digest_of(plain_rows))
         for row in islice(rows, limit) if suite.video else ():
             config["doc_to_visual"](row)
     return Tasks(name, tasks, copy.revision, digest_of(questions)[:16])
@@ -66,8 +66,7 @@ def _video_finder(videos: Videos, names: VideoNames, task: Config) -> Callable[.
     return lambda doc, lmms_eval_specific_kwargs=None: [str(videos.find(*names(doc, task)))]
 
 
-def run_lmms(model: Any, loaded: Tasks, limit: int | None, out: Path) -> dict[str, Any]:
-    """`model` is an lmms-eval model."""
+def run_lmms(model: CambrianPForLmms, loaded: Tasks, limit: int | None, out: Path) -> dict[str, Any]:
     name, suite, tasks = loaded.name, SUITES[loaded.name], loaded.tasks
     if name == "egoschema":  # it is ours if the results beside it are
         check_output(submission_file(out), lambda _: out.exists())

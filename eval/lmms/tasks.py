@@ -1,5 +1,6 @@
 """lmms-eval's own tasks, changed only where they are wrong, upload predictions, or are not the paper's protocol."""
 
+import copy
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -80,24 +81,11 @@ def score_tomato(doc: dict[str, Any], results: list[str]) -> dict[str, float]:
 
 
 def _tomato() -> list[Config]:
-    return [
-        {
-            **{
-                "task": f"tomato_{split}",
-                "dataset_path": "yale-nlp/TOMATO",
-                "dataset_name": "default",
-                "test_split": split,
-            },
-            **{"dataset_kwargs": {"cache_dir": "tomato_video", "video": True}, "output_type": "generate_until"},
-            **{"doc_to_text": _tomato_prompt, "doc_to_target": "answer"},
-            **{
-                "process_results": score_tomato,
-                "metric_list": _metric("score"),
-                "generation_kwargs": {"max_new_tokens": 16},
-            },
-        }
-        for split in TOMATO_SPLITS
-    ]
+    shared: Config = {"dataset_path": "yale-nlp/TOMATO", "dataset_name": "default", "output_type": "generate_until"}
+    shared |= {"dataset_kwargs": {"cache_dir": "tomato_video", "video": True}, "doc_to_target": "answer"}
+    shared |= {"doc_to_text": _tomato_prompt, "process_results": score_tomato, "metric_list": _metric("score")}
+    shared["generation_kwargs"] = {"max_new_tokens": 16}
+    return [copy.deepcopy(shared) | {"task": f"tomato_{split}", "test_split": split} for split in TOMATO_SPLITS]
 
 
 # Upstream's aggregation posts the predictions to a public server. This one only counts them.

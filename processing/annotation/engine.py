@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..frames import FrameSource
+from ..geometry.trajectory import Trajectory
 from ..reconstruction.engine import measure_shots
 from ..reconstruction.priors import Prior
 from ..reconstruction.reconstruction import Reconstruction, lens_prior
-from ..trajectory import Trajectory
+from ..video.sources import FrameSource
 from .quality import MIN_POSES
 from .records import Rejection
 
@@ -24,7 +24,7 @@ MAX_DISAGREEMENT = 0.06  # of a path's spread; training asks for more than `is_m
 def measured_poses(
     source: FrameSource, indices: np.ndarray, intrinsics: np.ndarray | None, _: Path
 ) -> list[Trajectory]:
-    """The poses that the pixels bear out. No model is needed, since one would only guess at the others."""
+    """The poses that can be measured from the pixels. No model is needed, since one would only guess at the others."""
     tracked = np.arange(indices[0], indices[-1] + 1)
     (shot,) = measure_shots(source, tracked, Prior.no_motion(), lens_prior(source, intrinsics))
     if shot.map is None or shot.stability is None or shot.map.turns_only:

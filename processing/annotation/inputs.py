@@ -10,12 +10,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..calibration import read_intrinsics
-from ..datasets import find_reader
 from ..datasets.manifest import Row, as_object, manifest_records, parse_row
+from ..datasets.readers import find_reader
 from ..datasets.rows import BOUNDS
-from ..frame_folders import list_images, natural_key
-from ..video import VIDEO_SUFFIXES
+from ..files.suffixes import VIDEO_SUFFIXES
+from ..geometry.calibration import read_intrinsics
+from ..video.frame_folders import list_images, natural_key
 from .quality import MIN_POSES
 from .records import OutputFolder
 

@@ -1,23 +1,62 @@
 """Each clip's way through cuts, screening, poses and quality, for several clips at once."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from queue import SimpleQueue
+from typing import Any
 
-from ..frames import FrameSource
-from ..trajectory import Trajectory
+from tqdm import tqdm
+
+from ..geometry.trajectory import Trajectory
+from ..video.sources import FrameSource
+from ..worker import Worker
 from . import stages
-from .engine import Engine
-from .inputs import Job
+from .engine import Engine, measured_poses
+from .inputs import Inputs, Job
 from .questions import REJECTING
 from .records import ACCEPTED, FAILED, REJECTED, OutputFolder, Part, Record, Rejection
-from .worker import Worker
+from .report import printable, write_results
+from .vipe_engine import vipe
 
 Screen = Callable[[FrameSource], dict[str, float]]
 _FAILURES: dict[type, str] = {TimeoutError: "timed out", ChildProcessError: "crashed"}
+
+
+def annotate(
+    inputs: Inputs,
+    load_screen: Callable[[], Screen | None],
+    vipe_command: str,
+    shard: slice,
+    workers: int | None,
+    timeout: float,
+    retry_failed: bool,
+) -> dict[str, Any]:
+    """`cambrian-p annotate`, which describes the arguments. Reports each clip as it ends, and returns the summary."""
+    out, jobs = inputs.out, inputs.jobs()
+    if not jobs:
+        raise ValueError(f"{inputs.paths[0]} has no row with a video and without poses; there is nothing to annotate.")
+    total, work = len(jobs[shard]), unfinished(jobs[shard], out, retry_failed)
+    if work:
+        uses_vipe = out.settings.engine == "vipe"
+        engine = vipe(vipe_command, out.settings.vipe_pipeline) if uses_vipe else measured_poses
+        pipeline = Pipeline(out, engine, load_screen(), timeout)
+    out.claim()
+    if work:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        workers = min(workers or (1 if uses_vipe else cores), len(work))
+        bar = tqdm(desc="Annotating", total=total, initial=total - len(work), unit="clip", disable=None)
+        with bar, closing(pipeline.run(work, workers)) as records:
+            for number, record in enumerate(records, total - len(work) + 1):
+                name = str(out.locate(record.video)).removeprefix(os.getcwd() + os.sep)
+                line = f"[{number}/{total}] {name}: {record.verdict}, {record.reason} ({record.detail})"
+                bar.write(printable(line), sys.stderr)
+                bar.update()
+    return write_results(inputs, jobs)
 
 
 def unfinished(jobs: Sequence[Job], out: OutputFolder, retry_failed: bool) -> list[tuple[Job, Record]]:
@@ -52,7 +91,8 @@ class Pipeline:
 
     def run(self, work: Sequence[tuple[Job, Record]], workers: int) -> Generator[Record, None, None]:
         """Yields each record once it is saved with its verdict."""
-        pool, waiting = [Worker() for _ in range(workers)], iter(work)
+        pool = [Worker(Rejection, threads=1) for _ in range(workers)]  # more threads would only compete
+        waiting = iter(work)
         finished: SimpleQueue[Record | BaseException] = SimpleQueue()
 
         def serve(worker: Worker) -> None:
@@ -77,7 +117,7 @@ class Pipeline:
     def _annotate(self, job: Job, record: Record, worker: Worker) -> Record:
         video, settings = self.out.locate(job.video), self.out.settings
         if record.cuts is None:
-            with _judging(record):
+            with _recording_failure(record):
                 first, last, seconds = worker.call(self.timeout, stages.measure, video, job, settings)
                 limit = self.timeout * max(seconds / 60, 1)
                 record.cuts, record.parts = worker.call(limit, stages.split, video, job, first, last, settings)
@@ -98,7 +138,7 @@ class Pipeline:
     def _annotate_part(self, job: Job, part: Part, worker: Worker) -> None:
         video, settings = self.out.locate(job.video), self.out.settings
         paths: list[Trajectory] = []
-        with _judging(part):
+        with _recording_failure(part):
             if self.screen and not part.screening:
                 source = stages.open_job(video, job)
                 with self._screening:
@@ -108,7 +148,7 @@ class Pipeline:
                 detail = ", ".join(f"{name} {part.screening[name]:.2f}" for name in found)
                 raise Rejection(f"screening: {found[0]}", detail)
             paths, part.frames = worker.call(self.timeout, stages.pose, video, job, part, self.engine, settings)
-        # Outside `_judging`: a full disk is not the clip's fault, and must stop the run.
+        # Outside `_recording_failure`: a full disk is not the clip's fault, and must stop the run.
         for path in paths:
             part.poses.append(f"poses/{job.key}-{path.frame_indices[0]:06d}.json")
             path.save(self.out.path / part.poses[-1], "json")
@@ -117,7 +157,7 @@ class Pipeline:
 
 
 @contextmanager
-def _judging(subject: Record | Part) -> Iterator[None]:
+def _recording_failure(subject: Record | Part) -> Iterator[None]:
     """Records what goes wrong in the block as the subject's verdict."""
     try:
         yield

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.spatial.transform import Rotation
 
-from ..matrices import is_finite
-from ..trajectory import Trajectory
+from ..geometry.trajectory import Trajectory
+from ..geometry.transforms import is_finite
 from .records import Rejection
 from .settings import AnnotationSettings
 
@@ -17,7 +17,7 @@ JUMP_DEG, JUMP_DEG_PER_SECOND = 30, 360
 
 
 def usable(paths: list[Trajectory], frames: int, settings: AnnotationSettings) -> list[Trajectory]:
-    """The sound paths, if together they cover enough of the `frames` that the engine saw. Raises `Rejection` if not."""
+    """The paths without a fault. Raises `Rejection` unless they cover enough of the `frames` that the engine saw."""
     faults = [fault(path, settings) for path in paths]
     kept = [path for path, found in zip(paths, faults, strict=True) if found is None]
     posed = sum(map(len, kept))

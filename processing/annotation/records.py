@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..files import read_json, write_text
-from ..fingerprints import fingerprint
-from ..frame_folders import list_images, natural_key
-from ..outputs import check_output
+from ..files.fingerprints import fingerprint
+from ..files.outputs import check_output
+from ..files.text import read_json, write_text
+from ..video.frame_folders import list_images, natural_key
 from .settings import AnnotationSettings
 
 FORMAT_VERSION = 1

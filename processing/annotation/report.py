@@ -1,6 +1,7 @@
 """What a run leaves for training and for people: the manifest, the verdicts, a summary and a contact sheet."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -8,10 +9,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ..files import replacing, write_text
-from ..plotting import draw_path, save_figure, widest_axes
-from ..sampling import uniform_indices
-from ..trajectory import Trajectory
+from ..files.text import format_table, replacing, write_text
+from ..geometry.plotting import draw_path, save_figure, widest_axes
+from ..geometry.trajectory import Trajectory
+from ..video.sampling import uniform_indices
 from .inputs import Inputs, Job
 from .records import ACCEPTED, VERDICTS, OutputFolder, Record
 from .stored_rows import store_rows, stored_rows
@@ -56,15 +57,13 @@ def write_results(inputs: Inputs, jobs: list[Job]) -> dict[str, Any]:
 
 def summary_table(summary: dict[str, Any]) -> str:
     total = {verdict: sum(counts[verdict] for counts in summary["sources"].values()) for verdict in VERDICTS}
-    rows: list[tuple[str, ...]] = [("source", "clips", *VERDICTS, "acceptance")]
+    rows = []
     for source, counts in (*summary["sources"].items(), ("all", total)):
         clips = sum(counts.values())
-        rows.append(
-            (printable(source), str(clips), *map(str, counts.values()), f"{counts[ACCEPTED] / (clips or 1):.0%}")
-        )
-    width = max(len(row[0]) for row in rows)
-    lines = [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]
-    return "\n".join([*lines, "", *(f"{count:>7,} {reason}" for reason, count in summary["reasons"].items())])
+        acceptance = f"{counts[ACCEPTED] / (clips or 1):.0%}"
+        rows.append((printable(source), str(clips), *map(str, counts.values()), acceptance))
+    reasons = (f"{count:>7,} {reason}" for reason, count in summary["reasons"].items())
+    return "\n".join([format_table(("source", "clips", *VERDICTS, "acceptance"), rows), "", *reasons])
 
 
 def printable(text: str) -> str:
@@ -97,7 +96,7 @@ def _rows(out: OutputFolder, records: dict[str, Record], moved: dict[str, str]) 
 def _draw_sheet(records: list[Record], out: OutputFolder) -> None:
     paths = [(record.video, file) for record in records for file in record.poses]
     shown = uniform_indices(len(paths), SHEET_PATHS)
-    rows = max(-(-len(shown) // SHEET_COLUMNS), 1)
+    rows = max(math.ceil(len(shown) / SHEET_COLUMNS), 1)
     figure = Figure(figsize=(3 * SHEET_COLUMNS, 3 * rows + 0.5), dpi=90)
     figure.subplots_adjust(0.01, 0.02 / rows, 0.99, 1 - 0.26 / rows, 0.05, 0.22)
     for place, number in enumerate(shown, 1):

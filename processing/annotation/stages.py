@@ -1,18 +1,19 @@
 """The steps that decode a whole clip or run an engine. They may hang or crash, so a worker process runs them."""
 
+import math
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from ..calibration import check_intrinsics
-from ..cuts import find_cuts
 from ..datasets.rows import clip_bounds
-from ..frames import FrameSource, Selection
-from ..sampling import indices_at_rate
-from ..trajectory import Trajectory
-from ..video import open_video
+from ..geometry.calibration import check_intrinsics
+from ..geometry.trajectory import Trajectory
+from ..video.cuts import find_cuts
+from ..video.opening import open_video
+from ..video.sampling import indices_at_rate
+from ..video.sources import FrameSource, Selection
 from .engine import Engine
 from .inputs import Job
 from .quality import usable
@@ -56,7 +57,7 @@ def split(video: Path, job: Job, first: int, last: int, settings: AnnotationSett
             parts.append(Part(start, stop - 1, REJECTED, *rejection.args))
             continue
         sampled = start + _sampled(shot, settings)
-        starts = [int(piece[0]) for piece in np.array_split(sampled, -(-len(sampled) // MAX_FRAMES))]
+        starts = [int(piece[0]) for piece in np.array_split(sampled, math.ceil(len(sampled) / MAX_FRAMES))]
         parts += [Part(begin, end - 1) for begin, end in pairwise([*starts, stop])]
     return cuts, parts
 

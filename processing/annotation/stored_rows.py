@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..datasets.manifest import parse_row
-from ..files import replacing, text_lines
-from ..fingerprints import digest_of
+from ..files.fingerprints import digest_of
+from ..files.text import replacing, text_lines
 from .inputs import Inputs, Job
 
 KeyedRow = tuple[dict[str, Any], str | None]  # a row as written, and the key of the clip that may give it poses

@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ..datasets.vipe import read_cameras
-from ..frames import FrameSource
-from ..trajectory import Trajectory
+from ..datasets.readers.vipe import read_cameras
+from ..geometry.trajectory import Trajectory
+from ..video.sources import FrameSource
 from .engine import Engine
 from .quality import MAX_FOCAL_ERROR, focal_error
 from .records import Rejection

@@ -7,20 +7,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..files import read_json, text_lines
-from ..video import VIDEO_SUFFIXES
-from . import find_posed_clips
-from .common import first_existing
+from ..files.suffixes import VIDEO_SUFFIXES
+from ..files.text import read_json, text_lines
+from .readers import find_posed_clips
+from .readers.common import first_existing
 from .row_keys import OPTIONS, unused_keys
 
 FORMAT_VERSION = 1
-PUBLISHED_NAMES = (
-    "vsi_590k.jsonl",
-    "vsi-590k.jsonl",
-    "cambrian_s_3m.jsonl",
-    "cambrian_s_3m_vqa.jsonl",
-    "manifest.jsonl",
-)
+_PUBLISHED_STEMS = ("vsi_590k", "vsi-590k", "cambrian_s_3m", "cambrian_s_3m_vqa", "manifest")
+PUBLISHED_NAMES = tuple(f"{stem}.jsonl" for stem in _PUBLISHED_STEMS)
 _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
 _PLACEHOLDER = re.compile(r"<(?:image|video)>\s?")
 
@@ -37,7 +32,7 @@ def manifest_records(path: Path) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}, line {number}", line) for number, line in enumerate(text_lines(path), 1) if line.strip())
 
 
-def as_object(record: Any) -> dict[str, Any]:
+def as_object(record: object) -> dict[str, Any]:
     if isinstance(record, str):
         try:
             record = json.loads(record)
@@ -65,7 +60,7 @@ def _is_sequence(file: Path) -> bool:
     return file.suffix.lower() in (*VIDEO_SUFFIXES, ".npz") or file.name.startswith("transforms")
 
 
-def parse_row(record: Any, root: str, unused: set[str] | None = None) -> Row:
+def parse_row(record: object, root: str, unused: set[str] | None = None) -> Row:
     """One form for all: full paths, `images` as a list, and message contents as lists of text, with None for media.
 
     The keys of metadata, which has no effect, are added to `unused`.
@@ -113,7 +108,7 @@ def describe_unused(keys: set[str]) -> list[str]:
     return [f"These columns are not used: {', '.join(sorted(keys))}"] if keys else []
 
 
-def conversation_of(row: Row, video: Any) -> list[dict[str, Any]]:
+def conversation_of(row: Row, video: object) -> list[dict[str, Any]]:
     """A parsed row's messages as the processor takes them, with `video` for the row's video."""
     media = [{"type": "video", "video": video}] * ("video" in row)
     media += [{"type": "image", "image": image} for image in row.get("images", ())]
@@ -124,19 +119,19 @@ def conversation_of(row: Row, video: Any) -> list[dict[str, Any]]:
     ]
 
 
-def _resolve(path: Any, root: str) -> str:
+def _resolve(path: object, root: str) -> str:
     if not isinstance(path, str):
         raise ValueError(f"{str(path)[:40]} should be a path")
     return os.path.join(root, os.path.expanduser(path.replace("\\", "/")))
 
 
-def _tags(turns: Any) -> list[str]:
+def _tags(turns: object) -> list[str]:
     """The `<image>` and `<video>` tags in the user's turns. They are mere text unless they match the row's media."""
     texts = [turn.get("content") for turn in _dictionaries(turns) if str(turn.get("role")).lower() == "user"]
     return [tag for text in texts if isinstance(text, str) for tag in re.findall("<(image|video)>", text)]
 
 
-def _check_media_items(turns: Any, record: dict[str, Any]) -> None:
+def _check_media_items(turns: object, record: dict[str, Any]) -> None:
     """An item of a message only marks a place. A file or an option of its own would be ignored."""
     given = [record.get(key) for key in ("video", "image", "images")]
     files = [file for one in given for file in (one if isinstance(one, list) else [one])]
@@ -147,11 +142,11 @@ def _check_media_items(turns: Any, record: dict[str, Any]) -> None:
                     raise ValueError(f"a message has {key!r} in its content; give media and options as the row's keys")
 
 
-def _dictionaries(items: Any) -> list[dict[str, Any]]:
+def _dictionaries(items: object) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
-def _messages(turns: Any, media: list[str], has_placeholders: bool) -> list[dict[str, Any]]:
+def _messages(turns: object, media: list[str], has_placeholders: bool) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     for turn in turns if isinstance(turns, list) else [None]:
         turn = turn if isinstance(turn, dict) else {}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..frames import FrameSource, ImageSequence
-from ..matrices import check_rigid, inverse, is_finite
-from ..trajectory import Trajectory
+from ..geometry.trajectory import Trajectory
+from ..geometry.transforms import back_project, check_rigid, inverse, is_finite
+from ..video.sources import FrameSource, ImageSequence
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def mean_point_distance(camera_from_world: np.ndarray, intrinsics: np.ndarray, d
     first_from_camera = camera_from_world[0] @ inverse(camera_from_world)
     for pose, matrix, depth in zip(first_from_camera, intrinsics, depths, strict=True):
         rows, columns = np.nonzero(np.isfinite(depth) & (depth > 0))
-        rays = np.linalg.inv(matrix) @ np.stack([columns, rows, np.ones_like(rows)])
-        total += np.linalg.norm(pose[:3, :3] @ (rays * depth[rows, columns]) + pose[:3, 3:], axis=0).sum()
+        points = back_project(columns, rows, depth[rows, columns], matrix)
+        total += np.linalg.norm(points @ pose[:3, :3].T + pose[:3, 3], axis=1).sum()
         count += len(rows)
     return total / (count + 1e-3)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from ..spelling import nearest_name
+from ..files.spelling import nearest_name
 
 OPTIONS: dict[str, tuple[type, ...]] = {
     "is_metric": (bool,),

@@ -4,12 +4,12 @@ import json
 from functools import lru_cache
 from pathlib import Path
 
-from ..frames import FrameSource
-from ..sampling import frames_between
-from ..video import open_video
-from . import READ_OPTIONS, read_posed_clip
+from ..video.opening import open_video
+from ..video.sampling import frames_between
+from ..video.sources import FrameSource
 from .manifest import Row
-from .paired import files_beside
+from .readers import READ_OPTIONS, read_posed_clip
+from .readers.paired import files_beside
 from .record import PosedClip
 
 BOUNDS = ("start", "end", "start_frame", "end_frame", "frame_rate")  # which frames of its video a row has
@@ -35,7 +35,7 @@ def open_frames(row: Row) -> FrameSource:
 
 def open_posed(row: Row) -> PosedClip:
     if "room" in row:
-        from ..rooms.room import Room  # its compiler takes a second to import
+        from .rooms.room import Room  # its compiler takes a second to import
 
         return Room(**row["room"] | {"size_hw": tuple(row["room"]["size_hw"])}).posed
     options = {key: row[key] for key in READ_OPTIONS if key in row}

@@ -1,13 +1,13 @@
-"""What the pixels cannot give, from the model's path: the scale, and the way across frames that show nothing."""
+"""Taking from the model's path what the pixels cannot give: the scale, and the poses of untracked frames."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..matrices import interpolate
-from ..trajectory import Trajectory
+from ..geometry.trajectory import Trajectory
+from ..geometry.transforms import interpolate
 from .mapping.map import Map
 from .priors import Prior
-from .summaries import weighted_quantile
+from .robust_statistics import weighted_quantile
 
 SPANS = (1, 2, 4, 8, 16, 32)  # in poses of the model, between which distances are compared
 MIN_TRAVEL = 0.1  # over the scene's depth, for a group to have its own scale
@@ -20,7 +20,7 @@ def place_groups(map: Map, indices: np.ndarray, prior: Prior) -> tuple[bool, flo
         indices: The keyframes' frames.
 
     Returns:
-        Whether the model gave a scale, and the factor by which its steps are to be believed: 0 for a camera that stays.
+        Whether the model gave a scale, and the factor for its translations: 0 for a camera that only rotates.
     """
     groups, path, guessed = map.groups(), prior.within(indices[0], indices[-1]), prior.poses_at(indices)
     poses, growth = map.world_from_camera.copy(), np.ones(len(map))
@@ -29,11 +29,9 @@ def place_groups(map: Map, indices: np.ndarray, prior: Prior) -> tuple[bool, flo
     for first in np.sort(np.unique(groups, return_index=True)[1]):
         members = groups == groups[first]
         own_scale = None
-        # A model without a unit is less steady than the guess that the scene is as deep as it was before the gap.
-        if (
-            path.is_metric
-            and np.ptp(poses[members, :3, 3], axis=0).max() * map.usual_inverse_depths[first] > MIN_TRAVEL
-        ):
+        # Unless the model is metric, it is safer to assume that the scene is as deep as it was before the gap.
+        travel = np.ptp(poses[members, :3, 3], axis=0).max() * map.usual_inverse_depths[first]
+        if path.is_metric and travel > MIN_TRAVEL:
             own_scale = _scale(map, indices, np.where(members, 0, -1), path)
         growth[members] = own_scale or shared_scale or 1.0
         start = _continued(poses[first - 1], guessed[first - 1], guessed[first], step_scale) if first else np.eye(4)
@@ -70,10 +68,8 @@ def _scale(map: Map, indices: np.ndarray, groups: np.ndarray, path: Trajectory) 
     path = path[(path.frame_indices >= indices[0]) & (path.frame_indices <= indices[-1])]
     if len(path) < 2 or map.turns_only:
         return None
-    before, after = (
-        np.searchsorted(indices, path.frame_indices, side="right") - 1,
-        np.searchsorted(indices, path.frame_indices),
-    )
+    before = np.searchsorted(indices, path.frame_indices, side="right") - 1
+    after = np.searchsorted(indices, path.frame_indices)
     path_groups = np.where(groups[before] == groups[after], groups[before], -1)
     measured = interpolate(indices, map.world_from_camera, path.frame_indices)[:, :3, 3]
     first = np.concatenate([np.arange(len(path) - span) for span in SPANS])

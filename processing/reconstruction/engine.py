@@ -7,8 +7,8 @@ from itertools import groupby
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..cuts import with_cuts
-from ..frames import FrameSource
+from ..video.cuts import with_cuts
+from ..video.sources import FrameSource
 from .priors import Prior
 from .shots import Shot, measure_shot
 from .solver.lens import LensPrior

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..matrices import inverse, to_quaternions
-from ..trajectory import Trajectory
+from ..geometry.trajectory import Trajectory
+from ..geometry.transforms import inverse, to_quaternions
 
 OPENCV_MODEL = 4  # COLMAP's id for fx, fy, cx, cy, k1, k2, p1, p2
 
@@ -30,9 +30,8 @@ class Sightlines:
 
 
 def write_ply(path: Path, cloud: Cloud) -> None:
-    properties = [f"property float {axis}" for axis in "xyz"] + [
-        f"property uchar {one}" for one in ("red", "green", "blue")
-    ]
+    properties = [f"property float {axis}" for axis in "xyz"]
+    properties += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(cloud.xyz)}", *properties, "end_header\n"]
     vertices = np.empty(len(cloud.xyz), [("xyz", "<f4", 3), ("rgb", "u1", 3)])
     vertices["xyz"], vertices["rgb"] = cloud.xyz, cloud.rgb
@@ -61,12 +60,9 @@ def write_binary_colmap(folder: Path, path: Trajectory, cloud: Cloud, seen: Sigh
 
     elements = np.column_stack([seen.images + 1, np.arange(len(seen.xy)) - starts[seen.images]]).astype("<i4")
     tracks = np.split(elements[np.argsort(seen.points, kind="stable")], np.bincount(seen.points).cumsum()[:-1])
-    points = [
-        struct.pack("<Q3d3BdQ", number, *xyz, *rgb, error, len(track)) + track.tobytes()
-        for number, (xyz, rgb, error, track) in enumerate(
-            zip(cloud.xyz, cloud.rgb, cloud.errors, tracks, strict=True), 1
-        )
-    ]
+    points = []
+    for number, (xyz, rgb, error, track) in enumerate(zip(cloud.xyz, cloud.rgb, cloud.errors, tracks, strict=True), 1):
+        points.append(struct.pack("<Q3d3BdQ", number, *xyz, *rgb, error, len(track)) + track.tobytes())
     folder.mkdir(parents=True)
     for name, records in (("cameras", cameras), ("images", images), ("points3D", points)):
         (folder / f"{name}.bin").write_bytes(struct.pack("<Q", len(records)) + b"".join(records))

@@ -1,12 +1,12 @@
-"""The model's path, as the engine asks about it."""
+"""The model's path, as a prior for tracking and mapping."""
 
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from ..matrices import interpolate, is_finite
-from ..trajectory import Trajectory
+from ..geometry.trajectory import Trajectory
+from ..geometry.transforms import interpolate, is_finite
 
 # The rotation `second_from_first` that the model expects between two frames, which are given by their positions.
 ExpectedTurn = Callable[[int, int], np.ndarray]
@@ -53,7 +53,6 @@ class Prior:
         if len(around) < 2 or np.ptp(around.segments):
             return np.eye(3)
         times = np.clip([before, after], *around.frame_indices[[0, -1]])
-        world_from_before, world_from_after = interpolate(around.frame_indices, around.world_from_camera, times)[
-            :, :3, :3
-        ]
+        poses = interpolate(around.frame_indices, around.world_from_camera, times)
+        world_from_before, world_from_after = poses[:, :3, :3]
         return world_from_after.T @ world_from_before

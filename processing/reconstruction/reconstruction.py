@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..calibration import check_intrinsics, read_intrinsics
-from ..frames import FrameSource
-from ..trajectory import Trajectory
+from ..geometry.calibration import check_intrinsics, read_intrinsics
+from ..geometry.trajectory import Trajectory
+from ..video.sources import FrameSource
 from .engine import Progress, measure_shots
 from .priors import Prior
 from .shots import Shot

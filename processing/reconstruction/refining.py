@@ -6,19 +6,20 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..frame_folders import numbers_in_names
-from ..frames import FrameSource
-from ..matrices import is_finite, nearest
-from ..pairing import match_frames
-from ..trajectory import StoredTrajectory, Trajectory
-from ..video import open_video
+from ..geometry.formats.reading import StoredTrajectory
+from ..geometry.pairing import match_frames
+from ..geometry.trajectory import Trajectory
+from ..geometry.transforms import is_finite, nearest
+from ..video.frame_folders import numbers_in_names
+from ..video.opening import VideoInput, open_video
+from ..video.sources import FrameSource
 from .engine import Progress, measure_shots
 from .priors import Prior
 from .reconstruction import Reconstruction, lens_prior
 
 
 def refine(
-    video: object,
+    video: VideoInput,
     trajectory: Trajectory,
     intrinsics: ArrayLike | None = None,
     distortion: ArrayLike | None = None,
@@ -27,7 +28,7 @@ def refine(
     """Measure the poses of a trajectory's frames, by tracking the video through them and all frames between.
 
     The trajectory, from any model or file, gives the world, the scale and the scene cuts, and the way across frames
-    that show nothing. The result's `is_measured` says which poses the pixels bear out.
+    that show nothing. The result's `is_measured` says which poses were measured from the pixels.
 
     Args:
         intrinsics: `[fx, fy, cx, cy]` or a 3x3 matrix, in pixels of the upright frames, if they are known.

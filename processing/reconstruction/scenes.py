@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from ..files import write_text
-from ..frames import FrameSource
-from ..images import deep_pixels, open_image
-from ..matrices import inverse
-from ..outputs import check_new_folder, new_folder
-from ..trajectory import Trajectory
-from ..trajectory_files import to_transforms
+from ..files.outputs import check_new_folder, new_folder
+from ..files.text import write_text
+from ..geometry.formats.writing import to_transforms
+from ..geometry.trajectory import Trajectory
+from ..geometry.transforms import inverse
+from ..video.images import deep_pixels, open_image
+from ..video.sources import FrameSource
 from .mapping.map import Map, observations_of
 from .point_files import Cloud, Sightlines, write_binary_colmap, write_ply
 from .reconstruction import Reconstruction
@@ -91,7 +91,7 @@ def _largest_world(reconstruction: Reconstruction, indices: np.ndarray | None) -
 
 
 def _thinned(rows: np.ndarray, keyframes: np.ndarray) -> np.ndarray:
-    """Evenly by how far the picture has moved, which keyframes count."""
+    """Choose rows evenly by image motion, which the number of keyframes measures."""
     travel = np.interp(rows, keyframes, np.arange(len(keyframes)))
     count = max(USUAL_IMAGES, int(np.ptp(travel)) + 1)
     if len(rows) <= count:
@@ -102,7 +102,7 @@ def _thinned(rows: np.ndarray, keyframes: np.ndarray) -> np.ndarray:
 def _points(shot: Shot, map: Map, rows: np.ndarray, path: Trajectory) -> tuple[Cloud, Sightlines]:
     """The points whose depth is known, and those of their observations that the path's cameras reproduce."""
     assert path.frame_sizes_hw is not None
-    seen = map.sound(observations_of([shot.frames[row] for row in rows]))
+    seen = map.static(observations_of([shot.frames[row] for row in rows]))
     seen = seen[is_corner(seen.edges) & (map.coordinates[seen.points, 2] > 0)]
     xyz = map.points().in_camera(np.eye(4)) / map.coordinates[:, 2:].clip(1e-12)
     xy, errors = np.zeros((len(seen), 2)), np.zeros(len(seen))
@@ -111,9 +111,8 @@ def _points(shot: Shot, map: Map, rows: np.ndarray, path: Trajectory) -> tuple[C
         own = slice(starts[image], starts[image + 1])
         xy[own] = _in_source_pixels(seen.xy[own], shot.lens.size_hw, path.frame_sizes_hw[image])
         in_camera = xyz[seen.points[own]] @ camera_from_world[:3, :3].T + camera_from_world[:3, 3]
-        errors[own] = np.linalg.norm(
-            _project(in_camera, path.intrinsics[image], path.distortion[image]) - xy[own], axis=1
-        )
+        projected = _project(in_camera, path.intrinsics[image], path.distortion[image])
+        errors[own] = np.linalg.norm(projected - xy[own], axis=1)
 
     is_kept = errors < MAX_ERROR
     rays = xyz[seen.points] - path.positions[seen.cameras]

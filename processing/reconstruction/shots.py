@@ -6,20 +6,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..matrices import interpolate
+from ..geometry.transforms import interpolate
 from .bridging import bridge_gaps, place_groups
-from .checks import Stability, stability
 from .mapping.map import MIN_SHARED, Map, observations_of
 from .mapping.solving import focal_uncertainty, solve
 from .priors import Prior
 from .solver.lens import Lens, LensPrior
 from .solver.locating import MAX_ERROR, NEAR, locate
 from .solver.projection import errors
+from .stability import Stability, stability
 from .tracking.patches import is_corner
 from .tracking.tracker import TrackedFrame
 
 FRAMES_AT_ONCE = 64
-MIN_CORNERS = 6  # among the tracks that bear a pose out; the rest may be edges
+MIN_CORNERS = 6  # among the inlier tracks of a pose; the rest may be edges
 MAX_FOCAL_UNCERTAINTY = 0.005
 
 
@@ -51,8 +51,8 @@ class Shot:
     def is_measured(self) -> np.ndarray:
         """Where one group follows another at once, the step between them is a guess, so its second pose is marked."""
         is_after_guess = np.append(False, (np.diff(self.groups) != 0) & (self.groups[:-1] >= 0))
-        is_sound = True if self.stability is None else self.stability.is_sound[self.groups]
-        return (self.groups >= 0) & is_sound & ~is_after_guess
+        is_stable = True if self.stability is None else self.stability.is_stable[self.groups]
+        return (self.groups >= 0) & is_stable & ~is_after_guess
 
 
 def measure_shot(
@@ -63,7 +63,7 @@ def measure_shot(
     progress: Callable[[float], None],
 ) -> Shot:
     keyframes = np.flatnonzero([frame.picture is not None for frame in frames])
-    tracked, keyframe_indices = [frames[row] for row in keyframes], indices[keyframes].tolist()
+    tracked = [frames[row] for row in keyframes]
 
     def unmeasured() -> Shot:
         poses, groups = prior.poses_at(indices), np.full(len(frames), -1)
@@ -71,9 +71,7 @@ def measure_shot(
 
     if not any(len(np.intersect1d(one.track_ids, other.track_ids)) >= MIN_SHARED for one, other in pairwise(tracked)):
         return unmeasured()
-    map = solve(
-        tracked, lambda one, other: prior.turn(keyframe_indices[one], keyframe_indices[other]), lens_prior, progress
-    )
+    map = solve(tracked, lambda one, other: prior.turn(*indices[keyframes[[one, other]]]), lens_prior, progress)
     has_focal = focal_uncertainty(map, lens_prior) < MAX_FOCAL_UNCERTAINTY
     has_scale, step_scale = place_groups(map, indices[keyframes], prior)
 
@@ -96,7 +94,7 @@ def _locate_frames(
     """Each frame's pose from the map's points, and its group. Keyframes keep the poses that the adjustment gave."""
     seen = observations_of(frames)
     is_between = np.array([frame.picture is None for frame in frames])
-    seen = map.sound(seen)
+    seen = map.static(seen)
     between = seen[is_between[seen.cameras]]
     weights = map.votes[between.points] / map.noise[between.points] ** 2
     poses = locate(poses, map.points(), map.lens, between, weights, (10.0, *NEAR), map.turns_only)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 
 from .commands import annotate, app, data, demo, evaluation, export, infer, train
-from .processing.spelling import nearest_name
+from .processing.files.spelling import nearest_name
 
 
 def build_parser() -> argparse.ArgumentParser:

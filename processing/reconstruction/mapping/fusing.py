@@ -1,6 +1,6 @@
 """Taking each stretch of a path from whichever of two runs of odometry explains it better.
 
-Odometry goes wrong where it has little behind it: at its start, or coming out of a turn on the spot. A run in the other
+Odometry fails where its map is poor: at its start, or after a rotation without translation. A run in the other
 direction reaches those places with a good map.
 """
 
@@ -9,7 +9,7 @@ import numpy as np
 from ..tracking.patches import cornerness, is_corner
 from .map import MAX_NOISE, MIN_SHARED, Map
 
-FULL_EVIDENCE = 9  # spare coordinates of a track, beyond those that its point uses up
+FULL_EVIDENCE = 9  # a track's degrees of freedom, beyond the three of its point
 SWITCH_COST = 0.5  # in the units of `misfits`
 
 
@@ -45,7 +45,7 @@ def fuse(forward: Map, backward: Map, fused: Map) -> None:
         fused.usual_inverse_depths[keyframe : keyframe + 2] = run.usual_inverse_depths[[here, there]] / growth
         if run.starts_piece[max(here, there)]:
             fused.break_before(keyframe + 1)
-    # From here on the poses are near enough for errors to speak for themselves, so only suspects keep a low vote.
+    # The poses are now good enough for reprojection errors to find outliers, so only suspects keep a low weight.
     votes = np.where(np.append(choices, 0)[fused.hosts], backward.votes, forward.votes)
     fused.votes = np.where(votes < fused.first_votes, votes, 1)
     fused.triangulate()

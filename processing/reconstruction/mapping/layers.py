@@ -1,8 +1,9 @@
-"""How much say each track gets before anything is known about the camera.
+"""Each track's initial weight (its vote), before anything is known about the camera.
 
 A patterned object near the camera can hold more tracks than the whole room behind it, and a plain majority then follows
 the object. But the background spans the picture, and an object does not. So tracks are grouped into layers that move
-as one, and a layer's say goes by how far it spreads and not by how many tracks it has.
+as one, and a layer's
+weight depends on its area in the image, not on its number of tracks.
 """
 
 from itertools import pairwise
@@ -11,7 +12,7 @@ import cv2
 import numpy as np
 
 from ..ransac import fit_homography
-from ..summaries import spread_area
+from ..robust_statistics import spread_area
 from ..tracking.patches import is_corner
 from ..tracking.tracker import TrackedFrame
 from .map import MAX_NOISE, Map
@@ -61,7 +62,7 @@ def _votes(before_xy: np.ndarray, after_xy: np.ndarray, size_hw: tuple[int, int]
 
 
 def enclosed_tracks(map: Map) -> np.ndarray:
-    """The tracks that fit the map, if in most keyframes they are a patch with those that do not around it; else none.
+    """The map's inlier tracks, if outliers surround them in most keyframes; otherwise none.
 
     Such a map may have followed an object.
     """

@@ -1,4 +1,4 @@
-"""Closing loops: bending the path so that each revisit is where its old points say it is."""
+"""Loop closure: correcting the path so that each revisit agrees with the points that were mapped before."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -26,7 +26,7 @@ def close_loops(map: Map, sightings: list[Sighting]) -> bool:
             Edge(*pair, map.relative(*pair), 1.0, LOOP_WEIGHT, LOOP_WEIGHT) for pair in map.revisited
         ]
         solution = solve_pose_graph(map.world_from_camera, map.usual_inverse_depths, known + list(loops.values()))
-        # A false loop contradicts the true ones, and is still open once they are closed.
+        # A false loop contradicts the true ones, so it keeps a large residual once they are closed.
         loops = {sighting: edge for sighting, edge in loops.items() if (_misfit(map, edge, solution) < CLOSED).all()}
         map.move(*solve_pose_graph(map.world_from_camera, map.usual_inverse_depths, known + list(loops.values())))
     map.add([sighting.seen for sighting in loops])
@@ -43,9 +43,9 @@ def _edge(map: Map, sighting: Sighting) -> Edge:
 
 
 def _scale(map: Map, sighting: Sighting) -> float | None:
-    """From the depths of the old points and of the new keyframe's own points beside them."""
+    """A loop's scale drift, from the depths of the old points and of the new keyframe's points near them."""
     keyframe, found, pose = sighting.new, sighting.seen, sighting.world_from_camera
-    own = map.sound(map.seen_by(keyframe))
+    own = map.static(map.seen_by(keyframe))
     if not len(own):
         return None
     distances, nearest = KDTree(own.xy).query(found.xy)
@@ -59,14 +59,14 @@ def _scale(map: Map, sighting: Sighting) -> float | None:
 
 
 def _steps(map: Map) -> list[Edge]:
-    """A step carries the scale only as well as its points' depths are known."""
+    """The odometry edges. Each constrains the scale only as well as its points' depths are known."""
     edges = []
     for keyframe in range(1, len(map)):
         relative = map.relative(keyframe - 1, keyframe)
         if map.starts_piece[keyframe]:
             edges.append(Edge(keyframe - 1, keyframe, relative, 1.0, GAP_WEIGHT, GAP_WEIGHT))
             continue
-        seen = map.sound(map.seen_by(keyframe))
+        seen = map.static(map.seen_by(keyframe))
         num_corners = np.sum(is_corner(seen.edges) & (map.hosts[seen.points] < keyframe))
         weight = min(num_corners / 150, 1) ** 2 + GAP_WEIGHT
         parallax = np.linalg.norm(relative[:3, 3]) * map.usual_inverse_depths[keyframe]
@@ -77,7 +77,7 @@ def _steps(map: Map) -> list[Edge]:
 
 
 def _misfit(map: Map, edge: Edge, solution: tuple[np.ndarray, np.ndarray] | None = None) -> np.ndarray:
-    """Between an edge and the map's poses, or those of a solved pose graph."""
+    """The residual between an edge and the map's poses, or those of a solved pose graph."""
     poses, growth = solution or (map.world_from_camera, np.ones(len(map)))
     relative = np.linalg.inv(poses[edge.first]) @ poses[edge.second]
     angle = Rotation.from_matrix(relative[:3, :3].T @ edge.first_from_second[:3, :3]).magnitude()

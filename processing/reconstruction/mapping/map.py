@@ -27,7 +27,7 @@ class Map:
         seen: Sorted by keyframe.
         noise: Each point's usual error, in pixels.
         usual_inverse_depths: Of what each keyframe sees. It is the local unit of length.
-        first_votes, votes: Each point's say by `track_votes`, and as it is now.
+        first_votes, votes: Each point's weight by `track_votes`, and as it is now.
         turns_only: Whether all keyframes are in one place.
         revisited: Pairs of keyframes, far apart in time, that share points.
         starts_piece: Which keyframes no tracks tie to the one before.
@@ -58,12 +58,12 @@ class Map:
         return Points(self.coordinates[ids], self.hosts[ids], self.world_from_camera)
 
     def seen_by(self, first: int, last: int | None = None) -> Observations:
-        """Of one keyframe, or of those from `first` to `last`."""
+        """The observations of one keyframe, or of those from `first` to `last`."""
         start, stop = np.searchsorted(self.seen.cameras, [first, (first if last is None else last) + 1])
         return self.seen[start:stop]
 
-    def sound(self, seen: Observations) -> Observations:
-        """Those of still points. A track that started after the last keyframe has no point."""
+    def static(self, seen: Observations) -> Observations:
+        """The observations of static points. A track that started after the last keyframe has no point."""
         return seen[(seen.points < len(self.noise)) & (self.noise.take(seen.points, mode="clip") < MAX_NOISE)]
 
     def inverse_depths(self, ids: np.ndarray, keyframe: int) -> np.ndarray:
@@ -76,14 +76,14 @@ class Map:
         self.seen = seen[rows]
 
     def break_before(self, keyframe: int) -> None:
-        """Start a piece there. The few tracks that cross into it are not believed."""
+        """Start a piece there. The few tracks that cross into it are treated as outliers."""
         self.starts_piece[keyframe] = True
         crossing = self.seen_by(keyframe).points
         if len(crossing := crossing[self.hosts[crossing] < keyframe]):
             self.seen = self.seen[(self.seen.cameras < keyframe) | ~np.isin(self.seen.points, crossing)]
 
     def move(self, world_from_camera: np.ndarray, growth: np.ndarray) -> None:
-        """New poses, and the factor by which lengths grow around each keyframe. Points go with their hosts."""
+        """Set new poses, and scale lengths around each keyframe by its factor. Points move with their hosts."""
         self.world_from_camera = world_from_camera
         self.coordinates[:, 2] /= growth[self.hosts]
         self.usual_inverse_depths /= growth
@@ -100,7 +100,7 @@ class Map:
         self.set_depths(slice(None), sums[0], sums[1], self.usual_inverse_depths[self.hosts])
 
     def set_depths(self, ids: np.ndarray | slice, totals: np.ndarray, weights: np.ndarray, usual: np.ndarray) -> None:
-        """To weighted means of inverse depths, in which the usual one counts as much as one pixel of parallax."""
+        """Set weighted means of inverse depths, with the usual one as a prior worth one pixel of parallax."""
         self.coordinates[ids, 2] = ((totals + 1 / usual) / (weights + usual**-2)).clip(0, MAX_NEARNESS * usual)
 
     def depths_from(self, keyframe: int, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +135,7 @@ class Map:
         return pose, errors < MAX_ERROR
 
     def adjustment(self, free: range, seen: Observations, options: Options) -> tuple[Adjustment, np.ndarray]:
-        """Of the `free` keyframes and their points, against those points' observations among `seen`.
+        """A bundle adjustment of the `free` keyframes and their points, on those points' observations in `seen`.
 
         Returns it with the ids of its points.
         """

@@ -4,13 +4,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..priors import ExpectedTurn
+from ..robust_statistics import weighted_quantile
 from ..solver.adjustment import Bundle, Options
 from ..solver.locating import FAR, MAX_ERROR, NEAR, locate_one
 from ..solver.projection import Observations
 from ..solver.two_views import fit_turn
-from ..summaries import weighted_quantile
+from .alternative_motions import Pair, impose, rival_motions, widest_pair
 from .map import MAX_NOISE, MIN_SHARED, Map
-from .rivals import Pair, impose, rival_motions, widest_pair
 
 MOVING_NOISE = 1.5  # pixels
 MOTION_FRAMES = 20  # tracks count as neighbours by their places, and by how far they would part in this time
@@ -23,7 +23,7 @@ SHAKY_START = 4  # keyframes of a piece
 
 
 class Odometry:
-    """`expected_turn` carries the path where no tracks do."""
+    """Where tracking is lost, the model's `expected_turn` continues the path."""
 
     def __init__(self, map: Map, expected_turn: ExpectedTurn) -> None:
         self.map, self._expected_turn = map, expected_turn
@@ -70,7 +70,7 @@ class Odometry:
         _, leverage = map.depths_from(keyframe, seen)
         self._leverage[seen.points] = np.maximum(self._leverage[seen.points], leverage)
         self._mark_movers(keyframe)
-        self._measure_usual_depth(keyframe, map.sound(seen).points)
+        self._measure_usual_depth(keyframe, map.static(seen).points)
         return True
 
     def _has_depth(self, ids: np.ndarray, keyframe: int) -> np.ndarray:
@@ -85,9 +85,9 @@ class Odometry:
             map.usual_inverse_depths[keyframe] = max(usual, map.usual_inverse_depths[keyframe] / 2)
 
     def _mark_movers(self, keyframe: int) -> None:
-        """Tracks lose their say where most of those that move with them have moved against the scene.
+        """Down-weight a track if most tracks that move like it are outliers.
 
-        That catches a new track on a moving object before it has a record of its own.
+        That catches a new track on a moving object before it has errors of its own.
         """
         map, seen = self.map, self.map.seen_by(keyframe)
         is_judged = map.hosts[seen.points] <= keyframe - 2
@@ -105,7 +105,7 @@ class Odometry:
         return seen[self.map.hosts[seen.points] < keyframe]
 
     def _locate(self, keyframe: int, seen: Observations, weights: np.ndarray) -> None:
-        """From the pose before, turned to face the points; or by RANSAC, if many disagree with that."""
+        """Find a pose, starting from the previous one; or by RANSAC, if that leaves many outliers."""
         map, points = self.map, self.map.points(seen.points)
         pose = map.world_from_camera[keyframe - 1].copy()
         pose[:3, :3] = pose[:3, :3] @ fit_turn(points.in_camera(pose), map.lens.rays(seen.xy), weights)[0]
@@ -132,7 +132,7 @@ class Odometry:
         return adjustment.bundle
 
     def _try_rival(self, pair: Pair, motion: np.ndarray, best: Bundle) -> Bundle:
-        """Build the window again around another motion, and keep the better of the two."""
+        """Solve the window again from an alternative motion, and keep the better of the two."""
         map = self.map
         touched = np.unique(map.seen_by(max(pair.last - WINDOW, 0), pair.last).points)
         before = map.world_from_camera.copy(), map.coordinates[touched], map.noise[touched]

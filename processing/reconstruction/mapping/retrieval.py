@@ -1,4 +1,4 @@
-"""Revisits that are found by looks alone, however far the path has drifted, and across gaps in tracking."""
+"""Revisits that are found by image retrieval, however far the path has drifted, and across gaps in tracking."""
 
 import numpy as np
 

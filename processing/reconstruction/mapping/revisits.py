@@ -67,8 +67,8 @@ class Revisits:
         )
 
     def _best_points(self, keyframe: int) -> Observations:
-        """Sound ones, and corners before edges."""
-        seen = self.map.sound(self.map.seen_by(keyframe))
+        """Static points, with corners before edges."""
+        seen = self.map.static(self.map.seen_by(keyframe))
         badness = (seen.edges**2).sum(1) + self.map.noise[seen.points]
         return seen[np.sort(np.argsort(badness, kind="stable")[:MAX_POINTS])]
 
@@ -92,7 +92,7 @@ class Revisits:
         return [found for each in in_parallel(revisit, range(0 if looks_ahead else 1, len(map), 2)) for found in each]
 
     def _partners(self, candidates: np.ndarray, new: int) -> list[int]:
-        """Of the keyframes with points to offer, a few from the oldest to the latest, each the best of its time."""
+        """Choose a few keyframes to match against: the best of each period, from the oldest to the latest."""
         if not len(candidates):
             return []
         offered = Observations.concatenate([self.points[old] for old in candidates])
@@ -109,7 +109,7 @@ class Revisits:
         direct = self.sight(old, new, pose)
         if direct.share > GOOD_SHARE or abs(new - old) <= DRIFT_FREE_STEPS:
             return direct
-        # Drift may have put the points out of the patches' reach.
+        # After drift, the points may be too far from their predictions for patch alignment.
         xy = project(pose, self.map.points(self.points[old].points), self.map.lens)
         is_inside = self._is_inside(xy)
         guess = Guess.from_matches(self.points[old].xy, self.points[old].xy[is_inside], xy[is_inside])
@@ -168,7 +168,7 @@ class Revisits:
         ), correlations
 
     def _velocity(self, keyframe: int, xy: np.ndarray) -> np.ndarray:
-        """That of the nearest track."""
+        """The image velocity of the nearest track."""
         own = self.map.seen_by(keyframe)
         return own.velocity[KDTree(own.xy).query(np.nan_to_num(xy))[1]] if len(own) else np.zeros_like(xy)
 

@@ -15,9 +15,9 @@ from .layers import enclosed_tracks, track_votes
 from .loops import close_loops
 from .map import Map
 from .odometry import Odometry
+from .pure_rotation import noise_ratio, turning_map
 from .retrieval import lookalikes
 from .revisits import Revisits, Sighting
-from .turning import noise_ratio, turning_map
 
 MAX_KEYFRAMES = 400  # in one adjustment, whose time grows with the cube of that
 OVERLAP = 64
@@ -45,7 +45,7 @@ def solve(
 
     map = _without_travel(map, Map(keyframes, votes, prior.lens), expected_turn, prior)
 
-    # A revisit's errors are large at first, and must not be given up on.
+    # A revisit's errors are large at first, and must not be taken for outliers.
     patient = Options(prior, hopeless_noise=np.inf)
     # Each search brings the next one's points within reach.
     searches: list[Callable[[Revisits], list[Sighting]]]
@@ -107,7 +107,7 @@ def _both_ways(
 def _best_start(
     keyframes: list[TrackedFrame], votes: np.ndarray, expected_turn: ExpectedTurn, prior: LensPrior
 ) -> Lens:
-    """With little parallax, a wrong lens and a wrong path can suit each other so well that neither is ever mended."""
+    """With little parallax, a wrong lens and a wrong path can form a local minimum, so try several lenses."""
     lenses = prior.starts()
     if len(lenses) == 1:
         return lenses[0]
@@ -118,7 +118,7 @@ def _best_start(
 
 
 def _without_travel(full: Map, empty: Map, expected_turn: ExpectedTurn, prior: LensPrior) -> Map:
-    """A map of turns alone, if that does about as well as the full one, which explains any noise as travel."""
+    """A pure-rotation map, if that fits about as well as the full one, which takes noise for translation."""
     if (turning := turning_map(empty, expected_turn)) is None:
         return full
     for tolerance, max_ratio in TURNING_TRIALS:

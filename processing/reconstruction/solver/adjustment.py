@@ -15,8 +15,8 @@ MIN_DAMPING = 1e-9
 STEP_SHARES = (1.0, 0.4, 0.15)
 TRACK_NOISE = 0.25  # pixels: the error that a track is expected to have until its own observations say otherwise
 NOISE_CONFIDENCE = 4.0  # how many observed coordinates that expectation is worth
-OUTLIER_ERROR = 2.0  # pixels, from which a single observation starts to lose its say
-HOPELESS_NOISE = 0.7  # pixels. A track with much more costs the same however wrong it is, so nothing bends to suit it
+OUTLIER_ERROR = 2.0  # pixels, from which a single observation is down-weighted
+HOPELESS_NOISE = 0.7  # pixels. A track with much more costs the same however wrong it is, so it pulls on nothing
 DEPTH_FREEDOM = 1.0  # how far a point without parallax may move, in usual inverse depths
 
 
@@ -54,7 +54,7 @@ class Fit:
     """A robust cost in which each track has a noise level of its own (Student's t), within a Cauchy loss.
 
     A sharp corner then counts for more than a faint one, and a track on a moving object, or one that slides along an
-    edge, loses its say as a whole.
+    edge, is down-weighted as a whole.
     """
 
     cost: float
@@ -175,7 +175,7 @@ class Adjustment:
         poses = bundle.world_from_camera.copy()
         poses[self._is_free] = moved_poses(poses[self._is_free], step[:-NUM_PARAMETERS].reshape(-1, 6))
         lens = bundle.lens.moved(step[-NUM_PARAMETERS:]) if self._lens_is_free.any() else bundle.lens
-        # Points ride along with their hosts, and are then solved again. That allows far longer steps than moving
+        # Points move with their hosts, and are then solved again. That allows far longer steps than moving
         # them by the linear model does.
         coordinates = bundle.points.coordinates * [*(bundle.lens.focal_xy / lens.focal_xy), 1]
         moved = replace(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import cv2
 import numpy as np
 
-from ...matrices import pinhole
+from ...geometry.transforms import pinhole
 
 USUAL_FOCAL = 0.8  # over the longer side: a view of 64 degrees
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 30, 1e-3)
@@ -62,7 +62,7 @@ class Lens:
         return Lens(self.size_hw[::-1], self.focal_xy[::-1], centre_xy, distortion, self.readout_xy[::-1] * [-1, 1])
 
     def without_k3(self) -> "Lens":
-        """The lens without that term that puts the picture's rays closest to where this one does."""
+        """The lens with k3 = 0 whose rays are closest to this one's."""
         k1, k2, p1, p2, k3 = self.distortion
         if not k3:
             return self
@@ -104,14 +104,14 @@ class Lens:
 
 @dataclass(frozen=True)
 class LensPrior:
-    """What is believed before any pixel is seen. A parameter whose `sigmas` entry is 0 is known, and stays."""
+    """A Gaussian prior on the lens. A parameter whose `sigmas` entry is 0 is known, and stays."""
 
     lens: Lens
     sigmas: np.ndarray
 
     @classmethod
     def of(cls, lens: Lens, has_intrinsics: bool = False, has_distortion: bool = False) -> "LensPrior":
-        # Errors along a track are not independent, so the pixels claim more than they know. These are about a tenth
+        # Errors along a track are not independent, so the fit is overconfident. These are about a tenth
         # of the true spread among cameras, to make up for that.
         sigmas = np.array([0.05, 0.001, 0.001, 0.02, 0.005, 0.002, 0.02, 0.02])
         if has_intrinsics:

@@ -61,7 +61,7 @@ def locate_one(
 
 def locate_by_ransac(points: Points, lens: Lens, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
     """The pose of one camera that sees each of `points` in turn, without a guess, and which of them agree with it."""
-    # OpenCV needs finite points of moderate size, so they are put in a host's axes and the furthest are drawn in.
+    # OpenCV needs finite points of moderate size, so they are put in a host's axes and the furthest are moved nearer.
     origin, inverse_depths = points.world_from_host[points.hosts[0]], points.coordinates[:, 2]
     unit = float(inverse_depths.mean()) or 1.0
     positions = points.in_camera(origin) / (inverse_depths / unit).clip(1e-3)[:, None]

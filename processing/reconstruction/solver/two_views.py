@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ...matrices import nearest_rotation
+from ...geometry.transforms import nearest_rotation
 from ..ransac import fit_essential
 
 MAX_ERROR = 1.0  # pixels from the epipolar line

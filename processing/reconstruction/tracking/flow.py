@@ -53,7 +53,7 @@ class Flow:
         self.is_found = is_found & after.contains(self.xy)
 
     def leads_back(self, rows: np.ndarray) -> np.ndarray:
-        """Whether the flow in the other direction takes these points to where they began."""
+        """The forward-backward check: whether the reverse flow takes these points back to their start."""
         xy = self.xy[rows]
         back, is_found = _lucas_kanade(*self._images[::-1], xy, xy - self._guessed_motion[rows], self._levels)
         return is_found & (np.linalg.norm(back - self._start[rows], axis=1) < MAX_ROUND_TRIP_ERROR)

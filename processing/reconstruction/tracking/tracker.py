@@ -70,7 +70,7 @@ class Tracker:
             yield _finished(state if state.is_keyframe else self._as_keyframe(state), _empty(state.picture))
 
     def _step(self, state: _State, picture: Picture, number: int) -> tuple[_State, _State]:
-        """Both frames' tracks. Guesses are tried from the cheapest to the dearest, until one is good."""
+        """Both frames' tracks. Guesses are tried from the cheapest to the most costly, until one is good."""
         if not len(state.ids):
             return state, _empty(picture)
         best = _follow(state, picture, _same_motion(state))
@@ -177,7 +177,7 @@ def _follow(state: _State, picture: Picture, guess: Guess) -> _State:
     is_aligned = (correlations > MIN_CORRELATION) & (np.linalg.norm(xy - flow.xy, axis=1) < MAX_CORRECTION)
     is_kept = flow.is_found & is_aligned
 
-    # Blur changes a patch's looks for a while. Then optical flow alone carries the track, if it leads back.
+    # Blur changes a patch for a while. Then optical flow alone continues the track, if its backward check passes.
     doubtful = np.flatnonzero(flow.is_found & ~is_aligned & (correlations > BLURRED_CORRELATION))
     if len(doubtful) > 0.1 * is_kept.sum():
         carried = doubtful[flow.leads_back(doubtful)]

@@ -1,12 +1,12 @@
 """What the server refuses. Gradio alone would also fetch addresses for a visitor, and serve its shared folders."""
 
 from pathlib import Path
-from typing import Any
 
 from gradio_client.utils import is_file_obj, traverse
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _API = "/gradio_api/"
 _NEEDED = ("app_id", "cancel", "heartbeat", "info", "queue", "startup-events", "upload", "upload_progress")
@@ -17,10 +17,10 @@ _MAX_EVENT_BYTES = 100_000
 class Guard:
     """ASGI middleware. `folder` holds the uploads and downloads, and nothing else."""
 
-    def __init__(self, app: Any, folder: Path) -> None:
+    def __init__(self, app: ASGIApp, folder: Path) -> None:
         self.app, self.folder = app, folder
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         request = Request(scope, receive)
@@ -29,10 +29,10 @@ class Guard:
             return await PlainTextResponse("This page does not serve that.", 403)(scope, receive, send)
         read = [{"type": "http.request", "body": await request.body()}] if is_event else []
 
-        async def receive_again() -> Any:
+        async def receive_again() -> Message:
             return read.pop() if read else await receive()
 
-        async def send_with_policy(message: Any) -> None:
+        async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message)["Content-Security-Policy"] = _NO_OTHER_HOSTS
             await send(message)

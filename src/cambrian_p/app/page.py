@@ -6,8 +6,8 @@ from typing import Any
 
 import gradio as gr
 
-from ..facade import CambrianP
-from ..limits import known_wordings, model_limits
+from ..inference.descriptions import known_wordings, model_limits
+from ..inference.facade import CambrianP
 from .visit import Visit
 
 KEPT_SECONDS = 3600
@@ -54,7 +54,7 @@ def build_page(model: CambrianP, name: str, num_frames: int | None, max_upload_m
                 return cleared | {status: _explain(error, Path(path or ""))}
             return cleared | ({visit: opened, status: _describe(opened)} if opened else {})
 
-        def track(opened: Visit | None, poses: int, progress: Any = gr.Progress()) -> dict[Any, Any]:  # noqa: B008
+        def track(opened: Visit | None, poses: int, progress: gr.Progress = gr.Progress()) -> dict[Any, Any]:  # noqa: B008
             if opened is None or not has_poses:
                 return {status: gr.skip()}
             progress(0, "Finding the camera's path")
@@ -67,7 +67,7 @@ def build_page(model: CambrianP, name: str, num_frames: int | None, max_upload_m
             saved = zip(files, opened.save(path), strict=True)
             return shown | {button: gr.update(value=file, interactive=True) for button, file in saved}
 
-        def ask(opened: Visit | None, text: str, progress: Any = gr.Progress()) -> dict[Any, Any]:  # noqa: B008
+        def ask(opened: Visit | None, text: str, progress: gr.Progress = gr.Progress()) -> dict[Any, Any]:  # noqa: B008
             if opened is None:
                 return {status: "Drop a video in first. One that was left for an hour is gone."}
             progress(None, "Answering" if opened.transcript else "Encoding the video, once, and answering")

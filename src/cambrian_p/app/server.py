@@ -13,7 +13,7 @@ import gradio as gr
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from ..facade import CambrianP
+from ..inference.facade import CambrianP
 from .guard import Guard
 from .page import build_page
 

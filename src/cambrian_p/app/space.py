@@ -1,15 +1,17 @@
 """The page as a Hugging Face Space. It carries a copy of this package, so it depends on no copy elsewhere."""
 
 import shutil
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import SpaceCardData
 
-from ..extras import requirements
-from ..processing.outputs import new_folder
+from ..processing.extras import requirements
+from ..processing.files.outputs import new_folder
 
+_SUBPACKAGES = ("modeling_cambrian_p", "processing", "eval", "recipes")
 _APP = """\
 import os
 
@@ -36,6 +38,11 @@ def write_space(out: Path, name: str, options: dict[str, Any], num_frames: int |
         "requirements.txt": "\n".join(needed) + "\n",
     }
     with new_folder(out) as folder:
-        shutil.copytree(Path(__file__).parents[1], folder / "cambrian_p", ignore=shutil.ignore_patterns("__pycache__"))
+        # In a checkout, the subpackages lie outside the package's own folder.
+        skipped = shutil.ignore_patterns("__pycache__", *_SUBPACKAGES)
+        shutil.copytree(Path(__file__).parents[1], folder / "cambrian_p", ignore=skipped)
+        for part in _SUBPACKAGES:
+            source = import_module(f"cambrian_p.{part}").__path__[0]
+            shutil.copytree(source, folder / "cambrian_p" / part, ignore=shutil.ignore_patterns("__pycache__"))
         for file, text in texts.items():
             (folder / file).write_text(text, encoding="utf-8")

@@ -11,10 +11,10 @@ import av
 import numpy as np
 from PIL import Image
 
-from ..facade import CambrianP
-from ..processing.trajectory import Trajectory
-from ..processing.trajectory_files import to_json
-from ..processing.video_file import ANY_TAGS, VideoFile
+from ..inference.facade import CambrianP
+from ..processing.geometry.formats.writing import to_json
+from ..processing.geometry.trajectory import Trajectory
+from ..processing.video.decoding import ANY_TAGS, VideoFile
 
 PICTURE_SIDE = 480
 # FFmpeg also plays playlists, which can name any other file of the host.
@@ -26,9 +26,8 @@ class Visit:
         try:
             av.open(str(upload), container_options={"format_whitelist": _CONTAINERS}, **ANY_TAGS).close()
         except av.FFmpegError as error:
-            raise ValueError(
-                f"{upload.name} is damaged or not a video; use MP4, MOV, WebM, MKV, AVI or GIF."
-            ) from error
+            message = f"{upload.name} is damaged or not a video; use MP4, MOV, WebM, MKV, AVI or GIF."
+            raise ValueError(message) from error
         self.model, self.upload, self.source = model, upload, VideoFile(upload)
         self.watched = model.watch(self.source, num_frames)
         self.transcript: list[str] = []

@@ -2,28 +2,28 @@
 
 import argparse
 import json
-import os
 import re
-import sys
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..defaults import DTYPES
-from ..extras import require_extra
+from ..inference.defaults import DTYPES
 from ..processing.annotation.settings import CUT_RULES, ENGINES, AnnotationSettings
-from .options import load_model, numbers_or_file, positive
+from .options import Commands, load_model, numbers_or_file, positive
+
+if TYPE_CHECKING:
+    from ..inference.screening import Screener
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("annotate", help="turn ordinary videos into pose training data")
     parser.add_argument("videos", nargs="+", type=Path, metavar="VIDEOS", help="files, folders or QA manifests")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the same command resumes there")
     parser.add_argument("--root", type=Path, metavar="DIR", help="where a manifest's media are, if not beside it")
     parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
 
-    def group(title: str) -> Any:
+    def group(title: str) -> Callable[..., None]:
         def add(flag: str, help: str, **options: Any) -> None:
             shown = flag[2:].replace("-", "_") in asdict(AnnotationSettings()) or "default" in options
             arguments.add_argument(flag, help=help + " (default: %(default)s)" * shown, **options)
@@ -66,70 +66,31 @@ def _shard(text: str) -> slice:
     return slice(int(match[1]) - 1, None, int(match[2]))
 
 
-def _engine(args: argparse.Namespace) -> Any:
-    if args.engine == "vipe":
-        from ..processing.annotation.vipe_engine import vipe
-
-        return vipe(args.vipe_command, args.vipe_pipeline)
-    from ..processing.annotation.engine import measured_poses
-
-    return measured_poses
-
-
-def _screener(args: argparse.Namespace) -> Any:
+def _screener(args: argparse.Namespace) -> "Screener | None":
     if args.screen == "none":
         return None
-    from ..screening import Screener
-
     try:
-        return Screener(
-            load_model(argparse.Namespace(**vars(args), model=args.screen), args.screen_frames), args.screen_frames
-        )
+        model = load_model(argparse.Namespace(**vars(args), model=args.screen), args.screen_frames)
+        from ..inference.screening import Screener
+
+        return Screener(model, args.screen_frames)
     except (ValueError, OSError, MemoryError) as error:
-        raise ValueError(
-            f"{str(error).rstrip('.')}. Name another model with --screen, or use --screen none."
-        ) from error
+        cause = str(error).rstrip(".")
+        raise ValueError(f"{cause}. Name another model with --screen, or use --screen none.") from error
 
 
 def run_annotate(args: argparse.Namespace) -> None:
-    require_extra("annotate", "psutil", "Annotating")
-    from tqdm import tqdm
-
     from ..processing.annotation.inputs import Inputs
-    from ..processing.annotation.pipeline import Pipeline, unfinished
+    from ..processing.annotation.pipeline import annotate
     from ..processing.annotation.records import OutputFolder
-    from ..processing.annotation.report import printable, summary_table, write_results
+    from ..processing.annotation.report import printable, summary_table
 
     args.screen = "none" if args.screen.lower() == "none" else args.screen
     settings = AnnotationSettings(**{field.name: vars(args)[field.name] for field in fields(AnnotationSettings)})
-    out = OutputFolder(args.out, settings)
-    inputs = Inputs(
-        [path.expanduser() for path in args.videos],
-        out,
-        args.root,
-        args.intrinsics and numbers_or_file(args.intrinsics),
-        args.frame_rate,
-    )
-    if not (jobs := inputs.jobs()):
-        raise ValueError(
-            f"{args.videos[0]} has no row with a video and without poses, so there is nothing to annotate."
-        )
-    share = jobs[args.shard]
-    work = unfinished(share, out, args.retry_failed)
-    pipeline = Pipeline(out, _engine(args), _screener(args), args.timeout) if work else None
-    out.claim()
-    if pipeline:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        workers = min(args.workers or (1 if args.engine == "vipe" else cores), len(work))
-        bar = tqdm(desc="Annotating", total=len(share), initial=len(share) - len(work), unit="clip", disable=None)
-        with bar, closing(pipeline.run(work, workers)) as records:
-            for number, record in enumerate(records, len(share) - len(work)):
-                name = str(out.locate(record.video)).removeprefix(os.getcwd() + os.sep)
-                line = f"[{number + 1}/{len(share)}] {name}: {record.verdict}, {record.reason} ({record.detail})"
-                bar.write(printable(line), sys.stderr)
-                bar.update()
-
-    summary = write_results(inputs, jobs)
+    out, intrinsics = OutputFolder(args.out, settings), args.intrinsics and numbers_or_file(args.intrinsics)
+    inputs = Inputs([path.expanduser() for path in args.videos], out, args.root, intrinsics, args.frame_rate)
+    running = args.vipe_command, args.shard, args.workers, args.timeout, args.retry_failed
+    summary = annotate(inputs, lambda: _screener(args), *running)
     if args.json:
         print(json.dumps(summary))
         return

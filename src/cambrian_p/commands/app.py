@@ -3,14 +3,13 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
-from ..defaults import ASK_MODEL
-from ..extras import require_extra
-from .options import add_model_options, load_model, model_options, positive
+from ..inference.defaults import ASK_MODEL
+from ..processing.extras import require_extra
+from .options import Commands, add_model_options, load_model, model_options, positive
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("app", help="a local web page: questions about a video, and its path in 3-D")
     add_model_options(parser, ASK_MODEL)
     parser.add_argument("--frames", type=positive, metavar="N", help="for answers (default: as in training)")
@@ -32,10 +31,5 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(f"There is no port {args.port}; choose one up to 65535.")
     from ..app.server import serve
 
-    serve(
-        load_model(args, args.frames),
-        args.model,
-        num_frames=args.frames,
-        max_upload_mb=args.max_upload_mb,
-        port=args.port,
-    )
+    model = load_model(args, args.frames)
+    serve(model, args.model, num_frames=args.frames, max_upload_mb=args.max_upload_mb, port=args.port)

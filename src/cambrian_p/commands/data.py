@@ -2,21 +2,18 @@
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
-from typing import Any
 
-from ..defaults import SMALL_MODEL
-from .options import positive, quieten
+from ..inference.defaults import SMALL_MODEL
+from .options import Commands, positive, quieten
 
 DATA_HELP = "a manifest, a data set folder, or a recipe"
 
 
-def add_commands(commands: Any) -> None:
-    actions = commands.add_parser("data", help="check, import, look at or generate training data").add_subparsers(
-        required=True, metavar="ACTION"
-    )
+def add_commands(commands: Commands) -> None:
+    command = commands.add_parser("data", help="check, import, look at or generate training data")
+    actions = command.add_subparsers(required=True, metavar="ACTION")
     check = actions.add_parser("check", help="count the kinds of row, and list every bad one")
     check.add_argument("data", help=DATA_HELP)
     check.add_argument("--json", action="store_true", help="print one JSON object")
@@ -48,105 +45,38 @@ def add_commands(commands: Any) -> None:
     make.set_defaults(run=run_synthesize)
 
 
-def _recipe(data: str) -> dict[str, Any]:
-    from ..recipes.settings import read_recipe, recipe_names
-
-    is_recipe = data.lower().endswith((".yaml", ".yml")) or (data in recipe_names() and not Path(data).exists())
-    return read_recipe(data) if is_recipe else {"datasets": [data]}
-
-
-def _mixture(recipe: dict[str, Any]) -> Any:
-    from ..recipes.mixture import dataset_settings, load_mixture
-
-    return load_mixture(dataset_settings(recipe.get("datasets", [])), recipe.get("seed", 42))
-
-
 def run_check(args: argparse.Namespace) -> int:
-    from tqdm import tqdm
+    from ..recipes.data.checking import check_data
 
-    from ..processing.datasets.manifest import describe_unused
-    from ..recipes.checking import bad_rows
-    from ..recipes.mixture import count_kinds
-
-    mixture = _mixture(_recipe(args.data))
-    rows = (json.loads(row["row"]) for row in tqdm(mixture.table, "Checking", unit="row", leave=False, disable=None))
-    problems = list(dict.fromkeys([*mixture.bad_rows, *bad_rows(rows)]))
-    counts = count_kinds(mixture.table) | mixture.notes
+    report = check_data(args.data)
     if args.json:
-        print(json.dumps({"rows": counts, "bad_rows": problems, "unused_columns": sorted(mixture.unused_keys)}))
+        print(json.dumps(report._asdict()))
     else:
-        lines = [f"{count:>9,} {kind}" for kind, count in (counts | {"bad": len(problems)}).items()]
-        print(*lines, *describe_unused(mixture.unused_keys), *problems, sep="\n")
-    if not len(mixture.table) and not problems:
-        raise ValueError(f"{args.data} has no rows; see docs/data.md for a manifest's form.")
-    return int(bool(problems))
+        lines = [f"{count:>9,} {kind}" for kind, count in (report.rows | {"bad": len(report.bad_rows)}).items()]
+        print(*lines, *report.remarks(), *report.bad_rows, sep="\n")
+    return int(bool(report.bad_rows))
 
 
 def run_import(args: argparse.Namespace) -> int:
-    from ..processing.datasets import find_posed_clips, read_posed_clip
-    from ..processing.files import write_text
-    from ..processing.outputs import check_output
+    from ..processing.datasets.importing import write_manifest
 
-    check_output(args.out)
-    lines, failures = [], 0
-    for folder in args.folders:
-        if not (found := list(find_posed_clips(folder))):
-            raise ValueError(f"{folder} holds no posed sequence in a known layout; see docs/data.md.")
-        for path in found:
-            try:
-                clip = read_posed_clip(path)
-            except (ValueError, OSError) as error:
-                print(f"Left out {path}: {error}", file=sys.stderr)
-                failures += 1
-                continue
-            relative = Path(os.path.relpath(path.resolve(), args.out.parent.resolve())).as_posix()
-            row = {"video": relative, "poses": relative, "is_metric": clip.is_metric, "source": clip.format}
-            lines.append(json.dumps(row, ensure_ascii=False) + "\n")
-            print(f"{path}: {clip.format}, {len(clip)} of {len(clip.frames)} frames posed", file=sys.stderr)
-    if lines:
-        write_text(args.out, "".join(lines))
-        print(f"Wrote {len(lines)} pose-only rows to {args.out}")
-    return int(failures > 0)
+    num_rows, num_left_out = write_manifest(args.folders, args.out)
+    if num_rows:
+        print(f"Wrote {num_rows} pose-only rows to {args.out}")
+    return int(num_left_out > 0)
 
 
 def run_show(args: argparse.Namespace) -> None:
-    from ..processing.outputs import check_picture
-
-    check_picture(args.out)
     quieten()
-    import numpy as np
+    from ..recipes.inspection import show_row
 
-    from .. import auto  # noqa: F401
-    from ..recipes.arguments import CambrianPTrainingConfig
-    from ..recipes.inspection import show
-    from ..recipes.models import load_processor
-    from ..recipes.settings import build
-
-    recipe = _recipe(args.data) | ({"num_frames": args.frames} if args.frames else {})
-    mixture = _mixture(recipe)
-    if args.row > len(mixture.table):
-        raise ValueError(f"{args.data} has {len(mixture.table)} readable rows, so no row {args.row}.")
-    row = json.loads(mixture.table[args.row - 1]["row"])
-    if args.pose_only and "poses" not in row:
-        raise ValueError(f"{row['origin']} has no poses; leave out --pose-only.")
-    settings = build(CambrianPTrainingConfig, recipe, args.data)
-    examples = settings.examples(load_processor(args.model or settings.model_name_or_path or SMALL_MODEL, settings))
-    print(show(examples, row, args.pose_only, np.random.default_rng(args.seed), args.out))
+    print(show_row(args.data, args.row, args.pose_only, args.model, args.frames, args.seed, args.out))
     print(f"Drew {args.out}", file=sys.stderr)
 
 
 def run_synthesize(args: argparse.Namespace) -> None:
-    from tqdm import trange
+    from ..processing.datasets.rooms.export import write_rooms
 
-    from ..processing.files import write_text
-    from ..processing.outputs import check_output
-    from ..processing.rooms.export import check_room_files, write_room
-    from ..processing.rooms.room import Room
-
-    check_output(manifest := args.out / "manifest.jsonl")
-    check_room_files(args.out, args.split, range(args.seed, args.seed + args.rooms))
-    rows = []
-    for seed in trange(args.seed, args.seed + args.rooms, desc="Rendering", unit="room", leave=False, disable=None):
-        rows += write_room(Room(args.split, seed, tuple(args.size), args.seconds), args.out, args.depth)
-    write_text(manifest, "".join(json.dumps(row) + "\n" for row in rows))
-    print(f"Wrote {args.rooms} rooms and {len(rows)} questions to {manifest}")
+    seeds = range(args.seed, args.seed + args.rooms)
+    num_rows = write_rooms(args.out, args.split, seeds, tuple(args.size), args.seconds, args.depth)
+    print(f"Wrote {args.rooms} rooms and {num_rows} questions to {args.out / 'manifest.jsonl'}")

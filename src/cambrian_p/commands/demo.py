@@ -3,12 +3,11 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from .options import load_model
+from .options import Commands, load_model
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("demo", help="run the embedded model on a generated walk-through")
     parser.add_argument("--out", type=Path, default=Path("demo"), metavar="DIR", help="default: %(default)s")
     parser.add_argument("--seed", type=int, help="which test room (default: the first that has five kinds of question)")
@@ -16,14 +15,14 @@ def add_commands(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..eval.pose_metrics import align
-    from ..eval.rooms import path_errors
-    from ..processing.files import has_our_mark
-    from ..processing.outputs import check_output
-    from ..processing.rooms.export import write_video
-    from ..processing.rooms.questions import room_questions
-    from ..processing.rooms.room import Room
-    from ..processing.trajectory_files import was_written_here
+    from ..eval.pose_metrics import compare_poses, rotation_error_deg
+    from ..processing.datasets.rooms.export import write_video
+    from ..processing.datasets.rooms.questions import room_questions
+    from ..processing.datasets.rooms.room import Room
+    from ..processing.files.outputs import check_output
+    from ..processing.files.text import has_our_mark
+    from ..processing.geometry.alignment import align
+    from ..processing.geometry.trajectory_output import was_written_here
 
     for name in ("walk.mp4", "walk.png", "walk.tum", "unrefined.tum", "truth.tum"):
         check_output(args.out / name, was_written_here if name.endswith(".tum") else has_our_mark)
@@ -38,13 +37,14 @@ def run(args: argparse.Namespace) -> None:
         print(f"{question.question}\n  nano: {answer}\n  true: {question.answer}")
 
     truth, own, refined = room.posed.trajectory(), result.trajectory, model.poses(video)
+    assert own is not None
     print(f"\n{'':12}{'rotation error':>16}{'ATE after Sim(3)':>20}")
     aligned = {}
     for name, path in (("nano alone", own), ("refined", refined)):
         true_poses = truth.world_from_camera[path.frame_indices]
-        errors = path_errors(true_poses, path.world_from_camera)
-        print(f"{name:12}{errors['rotation_error_deg']:8.2f} degrees{errors['ate']:18.3f} m")
-        aligned[name] = replace(path, world_from_camera=align(true_poses, path.world_from_camera)[0], is_metric=True)
+        poses = true_poses, path.world_from_camera
+        print(f"{name:12}{rotation_error_deg(*poses):8.2f} degrees{compare_poses(*poses).ate:18.3f} m")
+        aligned[name] = replace(path, world_from_camera=align(*poses)[0], is_metric=True)
 
     refined.save(args.out / "walk.tum")
     own.save(args.out / "unrefined.tum")

@@ -3,18 +3,18 @@
 import argparse
 import json
 import sys
-from contextlib import ExitStack, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..defaults import ASK_MODEL, LMMS_TASKS, POSE_BENCHMARK_MODEL, SPATIAL_BENCHMARKS, resolve
-from .options import add_model_options, load_model, positive
+from ..inference.defaults import ASK_MODEL, LMMS_TASKS, POSE_BENCHMARK_MODEL, SPATIAL_BENCHMARKS
+from ..processing.files.text import format_table
+from .options import Commands, add_model_options, import_inference, model_options, positive
 
 
-def add_commands(commands: Any) -> None:
-    actions = commands.add_parser("eval", help="score paths and answers").add_subparsers(
-        required=True, metavar="ACTION"
-    )
+def add_commands(commands: Commands) -> None:
+    command = commands.add_parser("eval", help="score paths and answers")
+    actions = command.add_subparsers(required=True, metavar="ACTION")
     paths = actions.add_parser("trajectory", help="ATE and RPE between two trajectory files")
     paths.add_argument("reference", type=Path)
     paths.add_argument("estimate", type=Path)
@@ -59,11 +59,10 @@ def add_commands(commands: Any) -> None:
 
 
 def run_trajectory(args: argparse.Namespace) -> None:
-    from dataclasses import replace
-
-    from ..eval.pose_metrics import align, compare_poses
-    from ..eval.trajectories import matched_files
-    from ..processing.outputs import check_picture
+    from ..eval.pose.file_comparison import matched_files
+    from ..eval.pose_metrics import compare_poses
+    from ..processing.files.outputs import check_picture
+    from ..processing.geometry.alignment import align
 
     if args.plot:
         check_picture(args.plot)
@@ -73,118 +72,58 @@ def run_trajectory(args: argparse.Namespace) -> None:
     if args.plot:
         aligned = replace(path, world_from_camera=align(*poses)[0], is_metric=truth.is_metric)
         aligned.plot(args.plot, reference=truth, title=args.estimate.name)
-    lines = (
-        f"{name:12} {value:.6g}" if isinstance(value, float) else f"{name:12} {value}" for name, value in errors.items()
-    )
+    lines = (f"{name:12} {value:{'.6g' if isinstance(value, float) else ''}}" for name, value in errors.items())
     print(json.dumps(errors) if args.json else "\n".join(lines))
 
 
-def _start(args: argparse.Namespace, inputs: list[Path], num_frames: int | None = None) -> tuple[Any, dict[str, Any]]:
-    """The model, and what a results file says of it."""
-    from ..eval.destinations import check_results_file
-    from ..eval.results import describe_model
-
-    if args.out:
-        check_results_file(args.out, inputs)
-    model = load_model(args, num_frames)
-    described = {"name": args.model, **describe_model(str(resolve(args.model))), "dtype": str(model.model.dtype)}
-    options = {"quantize": args.quantize, "window": args.window, "overrides": dict(args.settings or ())}
-    return model, described | {key: value for key, value in options.items() if value}
-
-
-def _default_stem(args: argparse.Namespace, benchmark: str) -> str:
-    return f"{Path(args.model).resolve().name}-{Path(benchmark).stem}"
-
-
 def run_pose(args: argparse.Namespace) -> None:
-    from ..eval.destinations import results_file
-    from ..eval.pose_benchmark import METRICS, run_poses
-    from ..eval.pose_protocols import sequences
-    from ..eval.results import save_results, table
-    from ..processing.outputs import check_picture
+    import_inference()
+    from ..eval.pose.benchmark import METRICS, evaluate_poses
 
-    found, name = list(sequences(args.protocol, args.data, args.frames, args.stride)), f"pose-{args.protocol}"
-    if args.plot or args.out:
-        check_picture(args.plot or args.out.with_suffix(".png"))
-    model, described = _start(args, [args.data])
-    fit, alignment = args.fit or model.processor.pose_fit, "SE(3)" if args.se3 else "Sim(3)"
-    protocol = {"frames": args.frames, "stride": args.stride, "fit": fit, "alignment": alignment}
-    protocol["head_sees_later_frames_offline"] = not model.model.config.pose_causal
-    settings = {"benchmark": name, "data": args.data.as_posix(), "model": described, "protocol": protocol}
-    with results_file(args.out, _default_stem(args, name), settings) as out:
-        check_picture(picture := args.plot or out.with_suffix(".png"))
-        figures = run_poses(model, found, fit, not args.se3, picture, args.refine)
-        save_results(out, settings, figures)
-    print(f"Wrote {out}", file=sys.stderr)
+    method = args.frames, args.stride, args.fit, not args.se3, args.refine
+    path, settings, figures = evaluate_poses(
+        args.protocol, args.data, args.model, *method, args.out, args.plot, **model_options(args)
+    )
+    print(f"Wrote {path}", file=sys.stderr)
     if args.json:
-        return print(json.dumps({key: value for key, value in figures.items() if key != "items"}))
+        return _show(figures, as_json=True)
     rows = [[method, *(f"{means[metric]:.3f}" for metric in METRICS)] for method, means in figures["means"].items()]
-    print(table([f"{len(figures['sequences'])} sequences, {alignment}", *METRICS.values()], rows))
+    title = f"{len(figures['sequences'])} sequences, {settings['protocol']['alignment']}"
+    print(format_table([title, *METRICS.values()], rows))
     for reason in dict.fromkeys(figures["left_out"].values()):
         print(f"Left out ({reason}): {', '.join(name for name, why in figures['left_out'].items() if why == reason)}")
 
 
 def run_qa(args: argparse.Namespace) -> None:
-    from ..eval.qa_data import load_questions
+    import_inference()
+    from ..eval.qa_run import evaluate_qa
 
-    data = load_questions(args.benchmark, args.data, args.config, args.revision, args.limit)
-
-    from ..eval.answering import AnswerLog, Protocol, run_questions
-    from ..eval.destinations import results_file
-    from ..eval.processes import in_main_process, join_processes
-    from ..eval.results import library_versions, save_results
-    from ..eval.spatial_benchmarks import summarise
-
-    state = join_processes(args.device)
-    if state.num_processes > 1:
-        args.device = state.device.type if state.device.type == "cpu" else str(state.device)
-    model, described = _start(args, [Path(args.benchmark)], args.frames)
-    protocol = Protocol.of(model.processor, args.frames, args.fit, args.camera_tokens)
-    tokens = args.max_new_tokens or (None if data.tasks else 16)
-    settings = data.description | {"model": described, "limit": args.limit}
-    settings["protocol"] = vars(protocol) | {"max_new_tokens": tokens, "decoding": "greedy"}
-    with ExitStack() as stack:
-        claim = results_file(args.out, _default_stem(args, args.benchmark), settings)
-        out = in_main_process(lambda: stack.enter_context(claim))
-        log = AnswerLog(out.with_suffix(".log"), [described | {"name": None}, vars(protocol), library_versions()])
-        if data.tasks:
-            from ..eval.lmms.runner import run_lmms
-            from ..lmms_model import CambrianPForLmms
-
-            options = {"device": state.device.type, "max_new_tokens": tokens, "log": log}
-            wrapped = CambrianPForLmms(model, protocol.frames, protocol.fit, protocol.camera_tokens, **options)
-            with redirect_stdout(sys.stderr):  # its log would mix with our results
-                figures = run_lmms(wrapped, data.tasks, args.limit, out)
-        else:
-            items = run_questions(model, data.name, data.questions[: args.limit], protocol, tokens or 0, log)
-            figures = summarise(data.name, items) | {"items": items}
-        if not state.is_main_process:
-            return
-        save_results(out, settings, figures, ["lmms-eval"] if data.tasks else [])
-    print(f"Wrote {out}", file=sys.stderr)
-    _show(figures, args.json)
+    names = ("data", "config", "revision", "limit", "fit", "camera_tokens", "max_new_tokens", "out")
+    options = {name: getattr(args, name) for name in names} | model_options(args)
+    if (run := evaluate_qa(args.benchmark, args.model, num_frames=args.frames, **options)) is None:
+        return
+    print(f"Wrote {run.path}", file=sys.stderr)
+    _show(run.figures, args.json)
     if not args.json:  # each of these moves a score
-        form = "separate images" if model.processor.family.startswith("qwen") else "a video"
-        cameras = "with" if protocol.camera_tokens else "without"
-        print(f"{protocol.frames} frames as {form}, fit {protocol.fit}, {cameras} camera tokens")
+        protocol, form = run.settings["protocol"], run.settings["frames_as"]
+        cameras = "with" if protocol["camera_tokens"] else "without"
+        print(f"{protocol['frames']} frames as {form}, fit {protocol['fit']}, {cameras} camera tokens")
 
 
 def run_score(args: argparse.Namespace) -> None:
-    from ..eval.questions import score_file
-    from ..eval.spatial_benchmarks import summarise
+    from ..eval.qa.questions import score_file
+    from ..eval.qa.spatial_benchmarks import summarise
 
     _show(summarise(args.benchmark, score_file(args.benchmark, args.predictions)), args.json)
 
 
 def _show(figures: dict[str, Any], as_json: bool) -> None:
-    from ..eval.results import table
-
     if as_json:
         return print(json.dumps({key: value for key, value in figures.items() if key != "items"}))
     if figures["overall"] is None:
         return print(f"This set has no labels. Submit {figures['submission']} to the benchmark's server for a score.")
     scores = {key: figures[key] for key in ("overall", "overall_by_column") if key in figures} | figures["parts"]
-    print(table(list(scores), [[f"{score:.1f}" for score in scores.values()]]))
+    print(format_table(list(scores), [[f"{score:.1f}" for score in scores.values()]]))
     notes = [f"{figures['questions']} questions"]
     if "unparsable" in figures:
         notes.append(f"{figures['unparsable']} unparsable answers")

@@ -3,13 +3,12 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
-from ..defaults import DTYPES
-from .options import add_override_option, overridden_settings, quieten
+from ..inference.defaults import DTYPES
+from .options import Commands, add_override_option, overridden_settings, quieten
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("export", help="write a model as one folder for the Hub, with a model card")
     parser.add_argument("model", help="a run's folder, any other checkpoint, a name on the Hub, or nano")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")

@@ -5,9 +5,14 @@ import gc
 import re
 import sys
 from logging import ERROR, getLogger
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..defaults import DTYPES, QUANTIZATIONS
+from ..inference.defaults import DTYPES, QUANTIZATIONS
+
+if TYPE_CHECKING:
+    from ..inference.facade import CambrianP
+
+Commands = argparse._SubParsersAction
 
 
 def positive(text: str) -> int:
@@ -23,7 +28,7 @@ def seconds(text: str) -> float:
 
 def numbers_or_file(words: list[str]) -> list[float] | str:
     """Numbers as people paste them, with or without commas and brackets. Anything else names a file."""
-    from ..processing.tables import split_fields
+    from ..processing.files.tables import split_fields
 
     try:
         return [float(field) for field in split_fields(re.sub(r"[][()]", " ", " ".join(words)))]
@@ -63,8 +68,8 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def overridden_settings(args: argparse.Namespace) -> dict[str, object]:
     if settings := dict(vars(args).get("settings") or ()):
-        from ..modeling_cambrian_p.released import OVERRIDABLE
-        from ..processing.spelling import check_names
+        from ..modeling_cambrian_p.checkpoints.released import OVERRIDABLE
+        from ..processing.files.spelling import check_names
 
         check_names(settings, OVERRIDABLE, "setting")
     return settings
@@ -80,12 +85,16 @@ def quieten() -> None:
         logging.disable_progress_bar()
 
 
-def load_model(args: argparse.Namespace, num_frames: int | None = None) -> Any:
-    """`num_frames` is the most that one pass will get, if the command knows."""
-    gc.disable()  # the imports make a million objects that stay, and sweeping them is a quarter of the start-up
+def import_inference() -> type["CambrianP"]:
+    gc.disable()  # the imports make a million lasting objects, and collecting among them is a quarter of the start-up
     quieten()
-    from ..facade import CambrianP
+    from ..inference.facade import CambrianP
 
     gc.freeze()
     gc.enable()
-    return CambrianP.from_pretrained(args.model, num_frames=num_frames, **model_options(args))
+    return CambrianP
+
+
+def load_model(args: argparse.Namespace, num_frames: int | None = None) -> "CambrianP":
+    """`num_frames` is the most that one pass will get, if the command knows."""
+    return import_inference().from_pretrained(args.model, num_frames=num_frames, **model_options(args))

@@ -1,12 +1,11 @@
 """`train`."""
 
 import argparse
-from typing import Any
 
-from .options import quieten
+from .options import Commands, quieten
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: Commands) -> None:
     parser = commands.add_parser(
         "train",
         help="run a training recipe",
@@ -24,7 +23,6 @@ def run(args: argparse.Namespace) -> None:
 
     read_recipe(args.recipe)  # a wrong name is reported before the slow imports
     quieten()
-    from .. import auto  # noqa: F401
     from ..recipes.train import train
 
     train(args.recipe, args.overrides, args.dry_run)

@@ -6,15 +6,18 @@ from typing import Any
 import torch
 from transformers import PROCESSOR_MAPPING, AutoModelForImageTextToText, AutoVideoProcessor
 
+from ..modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
+from ..processing.processing_cambrian_p import CambrianPProcessor
 
-def save_backbone(model: Any, processor: Any, folder: Path) -> None:
+
+def save_backbone(model: CambrianPForConditionalGeneration, processor: CambrianPProcessor, folder: Path) -> None:
     config = model.config.vlm_config
     with torch.device("meta"):
         stock = AutoModelForImageTextToText.from_config(config)
     stock.model, stock.lm_head, stock.generation_config = model.model, model.lm_head, model.generation_config
     stock.save_pretrained(folder)
 
-    settings = {"chat_template": processor.chat_template}
+    settings: dict[str, Any] = {"chat_template": processor.chat_template}
     if config.model_type == "smolvlm":
         processor.image_processor.max_image_size = {"longest_edge": processor.frame_size}
         settings["image_seq_len"] = (processor.frame_size // processor.layout.token_size) ** 2

@@ -7,8 +7,10 @@ from typing import Any
 import yaml
 from huggingface_hub import ModelCard, ModelCardData
 
-from ..extras import requirements
-from ..limits import known_wordings, model_limits
+from ..inference.descriptions import known_wordings, model_limits
+from ..modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
+from ..processing.extras import requirements
+from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..recipes.settings import RECIPE_FILE
 from .origin import Origin
 
@@ -16,7 +18,13 @@ _REMOTE_CODE_NEEDS = ("accelerate", "av", "num2words", "opencv", "scipy", "torch
 
 
 def save_card(
-    folder: Path, title: str, config: Any, processor: Any, origin: Origin, license: str | None, backbone_only: bool
+    folder: Path,
+    title: str,
+    config: CambrianPConfig,
+    processor: CambrianPProcessor,
+    origin: Origin,
+    license: str | None,
+    backbone_only: bool,
 ) -> None:
     recipe = origin.recipe and yaml.safe_dump(origin.recipe, sort_keys=False, default_flow_style=None)
     if recipe:  # so that an export of this export still knows it

@@ -4,11 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ..defaults import resolve
+import torch
+
+from ..inference.defaults import resolve
 from ..modeling_cambrian_p.backbones import STOCK_TYPES
-from ..modeling_cambrian_p.checkpoints import fetching, load_config
+from ..modeling_cambrian_p.checkpoints.configs import fetching, load_config
 from ..modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
-from ..processing.outputs import check_new_folder, new_folder
+from ..processing.files.outputs import check_new_folder, new_folder
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from .backbone import save_backbone
 from .card import save_card
@@ -19,7 +21,7 @@ def export_model(
     name: str | Path,
     out: str | Path,
     backbone_only: bool = False,
-    dtype: Any = "auto",
+    dtype: str | torch.dtype = "auto",
     license: str | None = None,
     **settings: Any,
 ) -> None:
@@ -30,7 +32,7 @@ def export_model(
         license: The Hub's name for the result's licence. By default that of the model which it was made from.
         settings: Override keys of the authors' `config.json`.
     """
-    name, out = str(resolve(name)), Path(out)
+    name, out = resolve(name), Path(out)
     if Path(name).is_dir() and out.resolve().is_relative_to(Path(name).resolve()):
         raise ValueError(f"{out} is within {name}, which export leaves as it is; choose a folder outside it.")
     check_new_folder(out)

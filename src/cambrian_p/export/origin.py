@@ -9,9 +9,9 @@ import yaml
 from huggingface_hub import ModelCard
 from transformers.utils import cached_file
 
-from ..defaults import NANO, resolve
-from ..modeling_cambrian_p.checkpoints import adapter_base
-from ..processing.files import read_text
+from ..inference.defaults import NANO, resolve
+from ..modeling_cambrian_p.checkpoints.configs import adapter_base
+from ..processing.files.text import read_text
 from ..recipes.settings import RECIPE_FILE, read_recipe
 
 _PRIVATE_KEY = re.compile(r"hub|token$|_dir$|^resume_from")  # access tokens, and where the run was kept
@@ -30,7 +30,7 @@ def find_origin(name: str) -> Origin:
     base = (adapter_base(name) or [None])[0] or (recipe or {}).get("model_name_or_path")
     if not base and recipe is None:
         base = card.get("base_model") if Path(name).is_dir() else name
-    base = str(resolve(base[0] if isinstance(base, list) else base)) if base else None
+    base = resolve(base[0] if isinstance(base, list) else base) if base else None
     is_on_hub = bool(base and not Path(base).exists() and _file(base, "config.json"))
     shown = base if is_on_hub else _without_paths(base)
     if recipe is not None:
@@ -66,7 +66,7 @@ def _license(card: dict[str, Any]) -> dict[str, str]:
     return {key: card[key] for key in ("license", "license_name", "license_link") if key in card}
 
 
-def _without_paths(value: Any) -> Any:
+def _without_paths(value: Any) -> Any:  # noqa: ANN401 (YAML)
     if isinstance(value, dict):
         return {_without_paths(k): _without_paths(v) for k, v in value.items() if not _PRIVATE_KEY.search(str(k))}
     if isinstance(value, list):

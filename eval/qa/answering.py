@@ -1,0 +1,145 @@
+"""Asking a model many questions: each video once, over several processes, and resumably."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from accelerate import PartialState
+from tqdm import tqdm
+
+from ...inference.facade import CambrianP
+from ...processing.datasets.manifest import Row, conversation_of
+from ...processing.datasets.rows import BOUNDS, clip_bounds, open_frames
+from ...processing.files.fingerprints import digest_of, fingerprint
+from ...processing.files.outputs import check_output
+from ...processing.processing_cambrian_p import CambrianPProcessor
+from ...processing.video.images import ImageInput, to_rgb
+from ..results import Items
+from .spatial_benchmarks import score_row
+
+
+@dataclass(frozen=True)
+class Protocol:
+    frames: int
+    fit: str
+    camera_tokens: bool
+    repeat_frames: bool = True  # short videos fill all places, as in the authors' evaluation
+
+    @classmethod
+    def of(
+        cls,
+        processor: CambrianPProcessor,
+        frames: int | None = None,
+        fit: str | None = None,
+        camera_tokens: bool = True,
+    ) -> "Protocol":
+        """The released checkpoints were evaluated on padded frames. Other models get the fit that they trained on."""
+        usual_fit = "pad" if processor.layout_settings.get("as_released") else processor.fit
+        return cls(frames or processor.num_frames, fit or usual_fit, camera_tokens and processor.camera_tokens)
+
+
+def group_by_video(rows: list[Row]) -> list[list[int]]:
+    """Positions of the rows that can share one pass: lone questions that follow the same clip."""
+    groups: dict[Any, list[int]] = {}
+    for position, row in enumerate(rows):
+        contents = [turn["content"] for turn in row["messages"]]
+        is_lone = "video" in row and len(contents) == 1 and [item is None for item in contents[0]] == [True, False]
+        groups.setdefault(tuple(map(row.get, ("video", *BOUNDS))) if is_lone else position, []).append(position)
+    return list(groups.values())
+
+
+def answer_group(model: CambrianP, rows: list[Row], protocol: Protocol, max_new_tokens: int) -> list[str]:
+    """Greedy answers to one of `group_by_video`'s groups."""
+    row, clip = rows[0], None
+    if "video" in row:
+        source = open_frames(row)
+        options = {key: value for key, value in vars(protocol).items() if key != "frames"}
+        clip = model.processor.clip(source.between(*clip_bounds(row, source)), protocol.frames, **options)
+    return model.chat_together([conversation_of(one, clip) for one in rows], max_new_tokens)
+
+
+class AnswerLog:
+    """A folder where each process notes answers as it gets them, so that a killed run can go on.
+
+    An answer is filed under a digest of all that it came from, so it is never found for other inputs.
+    """
+
+    def __init__(self, folder: Path, settings: object) -> None:
+        self.folder, self.state, self._settings = folder, PartialState(), digest_of(settings)
+        self._fingerprints: dict[str, str] = {}
+        check_output(folder, _is_a_log)
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def describe(self, row: Row) -> str:
+        """A digest of the question: its turns, its bounds and the content of its media."""
+        if (path := row.get("video")) and path not in self._fingerprints:
+            self._fingerprints[path] = fingerprint(_frame_files(row))
+        video = path and self._fingerprints[path]
+        images = [_image_digest(image) for image in row.get("images", ())]
+        return digest_of([video, images, [row.get(key) for key in BOUNDS], row["messages"]])
+
+    def key(self, description: str, max_new_tokens: int) -> str:
+        return digest_of([self._settings, description, max_new_tokens])
+
+    def add(self, answers: dict[str, str]) -> None:
+        with (self.folder / f"process-{self.state.process_index}.jsonl").open("a", encoding="utf-8") as file:
+            # The line break comes first, because a killed run may have left half a line.
+            file.writelines("\n" + json.dumps({"question": key, "prediction": text}) for key, text in answers.items())
+
+    def read(self) -> dict[str, str]:
+        """Every process must call this. All of them get the same."""
+        self.state.wait_for_everyone()
+        entries = []
+        for file in self.folder.glob("process-*.jsonl"):
+            for line in file.read_text(encoding="utf-8").splitlines():
+                with suppress(json.JSONDecodeError):  # cut off by a kill, so that question is asked again
+                    entries.append(json.loads(line))
+        self.state.wait_for_everyone()
+        return {entry["question"]: entry["prediction"] for entry in entries}
+
+
+def _is_a_log(folder: Path) -> bool:
+    return folder.is_dir() and all(
+        file.match("process-*.jsonl") or file.name == "settings.json" for file in folder.iterdir()
+    )
+
+
+def _frame_files(row: Row) -> list[Path]:
+    """A data set's frames may lie outside the path that names it."""
+    if row.get("poses") != row["video"]:
+        return [Path(row["video"])]
+    frames = open_frames(row)
+    return frames.files(np.arange(len(frames))) or [Path(frames.name)]
+
+
+def _image_digest(image: ImageInput) -> str:
+    if isinstance(image, str):
+        return fingerprint([image])
+    pixels = to_rgb(image)
+    return f"{pixels.shape} {hashlib.sha256(pixels.tobytes()).hexdigest()}"
+
+
+def run_questions(
+    model: CambrianP, name: str, questions: Items, protocol: Protocol, tokens: int, log: AnswerLog
+) -> Items:
+    """Returns the scored questions. Processes take whole videos in turn."""
+    prompts = ["".join(filter(None, question["row"]["messages"][-1]["content"])) for question in questions]
+    inputs = [log.describe(one["row"]) for one in tqdm(questions, "Reading", leave=False, disable=None, delay=1)]
+    keys = [log.key(description, tokens) for description in inputs]
+    answered = log.read()
+    remaining = [(key, one["row"]) for key, one in zip(keys, questions, strict=True) if key not in answered]
+    groups = group_by_video([row for _, row in remaining])[log.state.process_index :: log.state.num_processes]
+    for group in tqdm(groups, unit="video", leave=False, disable=None):
+        rows = dict(remaining[position] for position in group)
+        log.add(dict(zip(rows, answer_group(model, list(rows.values()), protocol, tokens), strict=True)))
+    answered = log.read()
+    items = []
+    for question, prompt, description, key in zip(questions, prompts, inputs, keys, strict=True):
+        item = {column: value for column, value in question.items() if column != "row"}
+        item |= {"prompt": prompt, "input": description[:16], "prediction": answered[key]}
+        items.append(item | score_row(name, question, answered[key]))
+    return items

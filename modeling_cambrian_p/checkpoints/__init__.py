@@ -1,0 +1,1 @@
+"""Loading and saving checkpoints, and the code that they carry."""

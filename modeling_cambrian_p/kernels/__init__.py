@@ -1,0 +1,1 @@
+"""Faster and smaller layers, and all that touches torch's private parts."""

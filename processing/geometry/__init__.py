@@ -1,0 +1,1 @@
+"""Camera poses, trajectories and their files. Only NumPy, so that these import quickly."""

@@ -1,0 +1,1 @@
+"""From a video in any form to upright RGB frames."""

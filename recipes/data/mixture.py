@@ -1,0 +1,197 @@
+"""The rows of a run: read from manifests and folders, joined to their poses, and kept in a memory-mapped table."""
+
+import hashlib
+import json
+import os
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import Dataset
+
+from ...processing.datasets.manifest import Row, describe_unused, parse_row, records_at
+from ...processing.datasets.pose_lookup import PoseJoin
+from ...processing.datasets.pose_sampling import DynamicSampling
+from ...processing.datasets.rows import forget_clips, row_files
+from ...processing.files.fingerprints import digest_of, fingerprint
+from ...processing.files.text import read_json
+from ..settings import build
+from .generated import RoomSettings, room_records
+
+KINDS = ("joint", "pose-only", "QA-only video", "image-only", "text-only")
+JOINT, POSE_ONLY, QA_ONLY, IMAGE_ONLY, TEXT_ONLY = range(len(KINDS))
+SCHEMA = pa.schema({"row": pa.large_string(), "kind": pa.int8(), "clip": pa.int32()})
+
+
+@dataclass
+class DatasetSettings:
+    """One entry of a recipe's `datasets`; docs/data.md describes the keys."""
+
+    path: str = ""
+    rooms: dict | None = None
+    root: str | None = None
+    scans: dict | None = None
+    pseudo_poses: str | None = None
+    sources: list | dict | str | None = None
+    exclude_sources: list = field(default_factory=list)
+    skip_missing: bool = False
+    fraction: float = 1.0
+    max_rows: int | None = None
+    posed_fraction: float = 1.0
+    use_text: bool = True
+    repeat: int = 1
+    sampling: dict | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.path) == bool(self.rooms):
+            raise ValueError("Each entry of `datasets` needs a `path`, or `rooms` to generate, and not both.")
+        if self.rooms:
+            build(RoomSettings, self.rooms, "rooms")
+        if not (0 < self.fraction <= 1 and 0 <= self.posed_fraction <= 1 and self.repeat >= 1):
+            raise ValueError(f"{self.path}: fraction and posed_fraction run from 0 to 1, and repeat starts at 1.")
+        if self.sampling is not None:
+            build(DynamicSampling, self.sampling, f"{self.path}: sampling")
+        if isinstance(self.sources, str):
+            self.sources = read_json(Path(self.sources)) if self.sources.endswith(".json") else [self.sources]
+        if isinstance(self.sources, dict):
+            self.sources = [name for name, kept in self.sources.items() if kept and not name.startswith("_")]
+
+
+@dataclass
+class Mixture:
+    """`table` has each row as JSON, its position in `KINDS`, and a number shared by the rows of one posed clip."""
+
+    table: Dataset
+    bad_rows: list[str]
+    notes: Counter[str]
+    unused_keys: set[str]
+
+    def remarks(self) -> list[str]:
+        """What was left out of the rows, a line each."""
+        return [*(f"{count:,} rows {note}" for note, count in self.notes.items()), *describe_unused(self.unused_keys)]
+
+    def fingerprint(self) -> str:
+        """Of the rows and of their files' content. Moving the data does not change it."""
+        files: dict[str, int] = {}
+        rows = hashlib.sha256()
+        for batch in self.table.select_columns("row").iter(10_000):
+            for row in map(json.loads, batch["row"]):
+                numbers = [files.setdefault(path, len(files)) for path in row_files(row)]
+                # Not the source either, which only chooses rows and by default is part of a path.
+                placed = ("video", "poses", "images", "origin", "source")
+                rest = {key: value for key, value in row.items() if key not in placed}
+                if isinstance(rest.get("intrinsics"), str):
+                    del rest["intrinsics"]
+                rows.update(digest_of([numbers, rest]).encode())
+        return digest_of([rows.hexdigest(), fingerprint(files)])
+
+
+def dataset_settings(entries: Iterable[Any], where: str = "datasets") -> list[DatasetSettings]:
+    return [build(DatasetSettings, {"path": one} if isinstance(one, str) else one, where) for one in entries]
+
+
+def load_mixture(datasets: list[DatasetSettings], seed: int, records: Iterable[Any] | None = None) -> Mixture:
+    """`records` may stand in for the file of a single entry."""
+    forget_clips()
+    unused: set[str] = set()
+    bad_rows: list[str] = []
+    notes: Counter[str] = Counter()
+    clips: dict[int, int] = {}
+    chosen, start = [], 0
+    handle, file = tempfile.mkstemp(".arrow", dir=_scratch().name)
+    with open(handle, "wb") as sink, pa.ipc.new_stream(sink, SCHEMA) as writer:
+        for number, settings in enumerate(datasets):
+            rows = _rows(settings, records, random.Random(f"{seed} {number}"), bad_rows, notes, unused)
+            kinds: list[int] = []
+            while chunk := list(islice(rows, 10_000)):
+                kinds += map(_kind, chunk)
+                ids = [
+                    clips.setdefault(hash((r["video"], r["poses"])), len(clips)) if _is_posed(r) else -1 for r in chunk
+                ]
+                columns = [list(map(json.dumps, chunk)), kinds[-len(chunk) :], ids]
+                writer.write_batch(pa.record_batch(columns, schema=SCHEMA))
+            kept = np.arange(len(kinds))
+            if settings.max_rows is not None:  # posed rows first, as in the paper's sample of Cambrian-S-3M
+                ranks = (np.array(kinds) > POSE_ONLY) + np.random.default_rng([seed, number]).random(len(kinds))
+                kept = np.sort(np.argsort(ranks)[: settings.max_rows])
+            chosen.append(start + np.tile(kept, settings.repeat))
+            start += len(kinds)
+    table, order = Dataset.from_file(file), np.concatenate([np.zeros(0, int), *chosen])
+    if not np.array_equal(order, np.arange(start)):
+        table = table.select(order, keep_in_memory=True)
+    return Mixture(table, bad_rows, notes, unused)
+
+
+def column(table: Dataset, name: str) -> np.ndarray:
+    return table.select_columns(name).with_format("arrow")[:][name].to_numpy()
+
+
+def count_kinds(table: Dataset) -> dict[str, int]:
+    return dict(zip(KINDS, np.bincount(column(table, "kind"), minlength=len(KINDS)).tolist(), strict=True))
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory:
+    return tempfile.TemporaryDirectory(prefix="cambrian-p-", ignore_cleanup_errors=True)  # Windows keeps mapped files
+
+
+def _is_posed(row: Row) -> bool:
+    return "poses" in row and "ignore_poses" not in row
+
+
+def _kind(row: Row) -> int:
+    if _is_posed(row):
+        return JOINT if "messages" in row else POSE_ONLY
+    if "video" in row:
+        return QA_ONLY
+    return IMAGE_ONLY if "images" in row else TEXT_ONLY
+
+
+def _rows(
+    settings: DatasetSettings,
+    given: Iterable[Any] | None,
+    rng: random.Random,
+    bad_rows: list[str],
+    notes: Counter[str],
+    unused: set[str],
+) -> Iterator[Row]:
+    if settings.rooms:
+        records, folder = room_records(RoomSettings(**settings.rooms)), Path()
+    elif given is None:
+        records, folder = records_at(Path(settings.path).expanduser())
+    else:
+        records, folder = ((f"{settings.path}, row {n}", record) for n, record in enumerate(given, 1)), Path()
+    root = str(Path(settings.root or folder).expanduser().absolute())
+    join = PoseJoin(settings.scans or {}, settings.pseudo_poses)
+    wanted = None if settings.sources is None else {name.lower() for name in settings.sources}
+    unwanted = {name.lower() for name in settings.exclude_sources}
+    for origin, record in records:
+        drawn, drawn_for_pose = rng.random(), rng.random()
+        try:
+            row = record if settings.rooms else parse_row(record, root, unused)
+        except ValueError as error:
+            bad_rows.append(f"{origin}: {error}.")
+            continue
+        source = row["source"].lower()
+        if source in unwanted or (wanted is not None and source not in wanted):
+            notes["left out by source"] += 1
+            continue
+        if not join.add_poses(row):
+            notes["QA-only because their scan was not found"] += 1
+        if settings.skip_missing and not all(map(os.path.exists, [*row.get("images", ()), row.get("video", root)])):
+            notes["left out because their media are missing"] += 1
+            continue
+        if drawn_for_pose >= settings.posed_fraction:
+            row["ignore_poses"] = True  # its frames stay the same, so only the supervision differs
+        if not settings.use_text:
+            row.pop("messages", None)
+        if drawn < settings.fraction and (_is_posed(row) or "messages" in row):
+            yield row | {"origin": origin, "sampling": settings.sampling}

@@ -1,0 +1,155 @@
+"""A prompt that has been run up to the end of its frames, so that any number of questions can follow it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache, GenerationConfig
+
+from ..processing.processing_cambrian_p import CambrianPProcessor
+from ..processing.prompts import Prompt
+from .encoding import Model, VisualFeatures
+
+QUESTIONS_AT_ONCE = 32
+TOKENS_AT_ONCE = 1024  # of their prompts. The mask that keeps them apart grows with the square of this
+# Settings that `generate()` applies outside the choice of a token, so that they would have no effect here.
+_NOT_SAMPLING = ("num_return_sequences", "stop_strings", "max_time", "max_length", "return_dict_in_generate")
+
+
+class VideoPrefix:
+    """Owns its KV cache and positions, so several can share one model."""
+
+    def __init__(self, model: Model, processor: CambrianPProcessor) -> None:
+        self.model, self.tokenizer = model, processor.tokenizer
+        self.cache = DynamicCache(config=model.config)
+        self.next_position = 0
+
+    def __len__(self) -> int:
+        return self.cache.get_seq_length()
+
+    @torch.inference_mode()
+    def extend(self, prompt: Prompt, visuals: Sequence[VisualFeatures]) -> Tensor | None:
+        """Run the prompt's tokens that are not cached yet, up to the end of its media. `visuals` are their features.
+
+        Returns the states at their camera tokens, if they have any.
+        """
+        new, device = slice(len(self), prompt.media_end), self.model.device
+        input_ids, types = (torch.from_numpy(x[None, new]).to(device) for x in (prompt.input_ids, prompt.token_types))
+        grids = [visual.grid for visual in visuals if visual.grid is not None]
+        positions = self.model.positions(types, None, torch.cat(grids) if grids else None) + self.next_position
+        with ExitStack() as on_failure:  # an interrupted pass would leave some layers' caches ahead of the others
+            on_failure.callback(self._rewind, len(self))
+            output = self.model(
+                input_ids,
+                mm_token_type_ids=types,
+                position_ids=positions,
+                visual_features=torch.cat([visual.features for visual in visuals]),
+                cache=self.cache,
+                use_cache=True,
+                output_poses=False,
+                logits_to_keep=torch.zeros(0, dtype=torch.long),
+            )
+            on_failure.pop_all()
+        self.next_position = int(positions.max()) + 1
+        return output.camera_states
+
+    @torch.inference_mode()
+    def answer(self, prompts: Sequence[Prompt], max_new_tokens: int, **sampling: Any) -> list[str]:
+        """Continue each prompt, which must start with this prefix, on its own. The prefix is left as it was.
+
+        `sampling` takes `generate()`'s settings for choosing a token, such as `do_sample` and `temperature`.
+        """
+        config, unknown = self.model._prepare_generation_config(None, **{"do_sample": False} | sampling)
+        unusable = [*unknown, *(key for key in _NOT_SAMPLING if key in sampling)]
+        if config.num_beams > 1:
+            unusable.append("num_beams")
+        if unusable:
+            raise ValueError(f"{', '.join(unusable)} cannot be used here; call model.generate() instead.")
+        self.model._prepare_special_tokens(config, True, device=self.model.device)
+        # FlashAttention takes no custom mask, so there the questions go one at a time.
+        group_size = 1 if "flash" in self.model.config._attn_implementation else QUESTIONS_AT_ONCE
+        answers = []
+        for group in _groups([torch.from_numpy(prompt.input_ids[len(self) :]) for prompt in prompts], group_size):
+            with self._rewound():
+                answers += self._decode(group, max_new_tokens, config)
+        return [self.tokenizer.decode(tokens, skip_special_tokens=True).strip() for tokens in answers]
+
+    @torch.inference_mode()
+    def next_logits(self, prompt: Prompt) -> Tensor:
+        """The logits `(vocabulary,)` of the token after `prompt`. The prefix is left as it was."""
+        tokens = torch.from_numpy(prompt.input_ids[None, len(self) :]).to(self.model.device)
+        positions = self.next_position + torch.arange(tokens.shape[1], device=tokens.device)[None]
+        with self._rewound():
+            output = self.model(tokens, position_ids=positions, cache=self.cache, use_cache=True, logits_to_keep=1)
+        return output.logits[0, -1]
+
+    @contextmanager
+    def _rewound(self) -> Iterator[None]:
+        length = len(self)
+        try:
+            yield
+        finally:
+            self._rewind(length)
+
+    def _rewind(self, length: int) -> None:
+        for layer in self.cache.layers:
+            if excess := layer.get_seq_length() - length:
+                layer.crop(-excess)
+
+    def _decode(self, endings: Sequence[Tensor], max_new_tokens: int, config: GenerationConfig) -> list[list[int]]:
+        """`endings` are the prompts' tokens after the prefix. They are decoded together in one sequence, so that the
+        prefix's KV cache is not copied. Each token belongs to one question, its owner, and sees no other's tokens.
+        """
+        model, device = self.model, self.model.device
+        processors = model._get_logits_processor(config, 1, device=device, model_kwargs={})
+        stops = set() if config._eos_token_tensor is None else set(config._eos_token_tensor.tolist())
+        lengths = torch.tensor([len(ending) for ending in endings], device=device)
+        active = torch.arange(len(endings), device=device)
+
+        tokens, owners = torch.cat(list(endings)).to(device), active.repeat_interleave(lengths)
+        offsets = torch.cat([torch.arange(len(ending), device=device) for ending in endings])
+        last = lengths.cumsum(0) - 1
+        key_owners = torch.full((len(self),), -1, device=device)  # the prefix belongs to all
+        generated = torch.zeros(len(endings), 1, dtype=torch.long, device=device)  # one column stands for the prompt
+        answers: list[list[int]] = [[] for _ in endings]
+        for step in range(max_new_tokens):
+            key_owners = torch.cat([key_owners, owners])
+            mask = None
+            if len(endings) > 1:
+                visible = ((key_owners == owners[:, None]) | (key_owners < 0)).tril(len(key_owners) - len(owners))
+                mask = torch.where(visible, 0.0, torch.finfo(model.dtype).min).to(model.dtype)[None, None]
+            logits = model(
+                tokens[None],
+                attention_mask=mask,
+                position_ids=(self.next_position + offsets)[None],
+                cache=self.cache,
+                use_cache=True,
+                logits_to_keep=last,
+            ).logits[0]
+            scores = processors(generated, logits.to(device, torch.float32))
+            chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0] if config.do_sample else scores.argmax(-1)
+
+            unfinished = []
+            for row, (question, token) in enumerate(zip(active.tolist(), chosen.tolist(), strict=True)):
+                if token not in stops:
+                    answers[question].append(token)
+                    unfinished.append(row)
+            if not unfinished:
+                break
+            generated = torch.cat([generated, chosen[:, None]], 1)[unfinished]
+            tokens, active = chosen[unfinished], active[unfinished]
+            owners, offsets, last = active, lengths[active] + step, torch.arange(len(unfinished), device=device)
+        return answers
+
+
+def _groups(endings: Sequence[Tensor], most: int) -> Iterator[list[Tensor]]:
+    group: list[Tensor] = []
+    for ending in endings:
+        if group and (len(group) == most or sum(map(len, group)) + len(ending) > TOKENS_AT_ONCE):
+            yield group
+            group = []
+        group.append(ending)
+    if group:
+        yield group
