@@ -14,21 +14,17 @@ def compare_results(first: Path, second: Path) -> dict[str, Any]:
         raise ValueError(f"{first} is {name} and {second} is {results[1]['benchmark']}; compare runs of one benchmark.")
     if name != "manifest":
         _check_same_version(results, first, second)
-    by_key = [
-        {(item["video"], item["id"], item.get("prompt")): item for item in one["items"] if item["score"] is not None}
-        for one in results
-    ]
+    scored = ([item for item in one["items"] if item["score"] is not None] for one in results)
+    by_key = [{(item["video"], item["id"], item.get("prompt")): item for item in items} for items in scored]
     if not (shared := [key for key, item in by_key[0].items() if key in by_key[1] and _is_same(item, by_key[1][key])]):
         raise ValueError(f"{first} and {second} share no scored item; compare runs on the same data.")
     runs = [[items[key] for key in shared] for items in by_key]
     figure = (lambda means: means["ate"]) if name.startswith("pose-") else partial(overall, name)
     before, after = (figure(type_means(run)) for run in runs)
     settings = [one["protocol"] | one["versions"] for one in results]
-    return {
-        **{"first": before, "second": after, "difference": after - before, "interval": bootstrap(runs, figure)},
-        "items": len(shared),
-        "differences": [key for key in settings[0] if settings[0][key] != settings[1].get(key)],
-    }
+    differences = [key for key in settings[0] if settings[0][key] != settings[1].get(key)]
+    scores = {"first": before, "second": after, "difference": after - before, "interval": bootstrap(runs, figure)}
+    return scores | {"items": len(shared), "differences": differences}
 
 
 def _check_same_version(results: tuple[dict[str, Any], ...], first: Path, second: Path) -> None:

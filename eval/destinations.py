@@ -55,10 +55,8 @@ def _check_replaces_nothing(path: Path, settings: Settings, is_named: bool) -> N
 
 def _identity(settings: Settings) -> Settings:
     """The model counts by its weights, and a manifest by its name: a corrected one replaces its own results."""
-    model = {
-        key: settings.get("model", {}).get(key)
-        for key in ("revision", "base", "dtype", "quantize", "window", "overrides")
-    }
+    model_keys = ("revision", "base", "dtype", "quantize", "window", "overrides")
+    model = {key: settings.get("model", {}).get(key) for key in model_keys}
     version = [] if settings.get("benchmark") == "manifest" else ["data_revision", "data_digest"]
     return {key: settings.get(key) for key in ("benchmark", "config", "data", *version, "protocol")} | {"model": model}
 

@@ -30,14 +30,9 @@ def compare_poses(reference: np.ndarray, estimate: np.ndarray, with_scale: bool 
     aligned, scale, status = align(reference, estimate, with_scale)
     true_steps, steps = (_between(poses[:-1], poses[1:]) for poses in (reference, aligned))
     errors = _between(true_steps, steps)
-    return PoseErrors(
-        ate=_rms(np.linalg.norm(aligned[:, :3, 3] - reference[:, :3, 3], axis=1)),
-        rpe_trans=_rms(np.linalg.norm(errors[:, :3, 3], axis=1)),
-        rpe_rot_deg=_rms(_angles_deg(errors)),
-        scale=scale,
-        poses=len(reference),
-        status=status,
-    )
+    ate = _rms(np.linalg.norm(aligned[:, :3, 3] - reference[:, :3, 3], axis=1))
+    rpe_trans, rpe_rot_deg = _rms(np.linalg.norm(errors[:, :3, 3], axis=1)), _rms(_angles_deg(errors))
+    return PoseErrors(ate, rpe_trans, rpe_rot_deg, scale, len(reference), status)
 
 
 def rotation_error_deg(reference: np.ndarray, estimate: np.ndarray) -> float:

@@ -5,13 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import (
-    GenerationConfig,
-    GenerationMixin,
-    LogitsProcessorList,
-    RepetitionPenaltyLogitsProcessor,
-    SuppressTokensLogitsProcessor,
-)
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
+from transformers.generation import RepetitionPenaltyLogitsProcessor, SuppressTokensLogitsProcessor
 from transformers.generation.utils import GenerateBeamDecoderOnlyOutput, GenerateDecoderOnlyOutput
 from transformers.utils import ModelOutput
 
@@ -93,9 +88,8 @@ class PoseGenerationMixin(GenerationMixin):
     ) -> ModelInputs:
         if not is_first_iteration and kwargs.get("use_cache", True):
             kwargs.pop("visual_features", None)
-        inputs = super().prepare_inputs_for_generation(
-            input_ids, inputs_embeds=inputs_embeds, is_first_iteration=is_first_iteration, **kwargs
-        )
+        kwargs |= {"inputs_embeds": inputs_embeds, "is_first_iteration": is_first_iteration}
+        inputs = super().prepare_inputs_for_generation(input_ids, **kwargs)
         return inputs | {"output_poses": False}
 
     def _update_model_kwargs_for_generation(

@@ -40,12 +40,8 @@ def backbone_settings(name: str | Path, **kwargs: Any) -> dict[str, Any]:
     config, hub = load_config(name, **kwargs), hub_kwargs(kwargs)
     family, vision = config.vlm_config.model_type, config.vlm_config.vision_config
     tokenizer = AutoTokenizer.from_pretrained(name, **hub)
-    settings = {
-        "tokenizer": tokenizer,
-        "family": family,
-        "camera_tokens": config.has_pose_head,
-        "max_length": config.get_text_config().max_position_embeddings,
-    }
+    settings = {"tokenizer": tokenizer, "family": family, "camera_tokens": config.has_pose_head}
+    settings["max_length"] = config.get_text_config().max_position_embeddings
     if family == "llava_onevision":
         frames = _released_frames(name, config.pooled_side, **hub)
         return settings | siglip_qwen_settings(config, as_released=True) | {"num_frames": frames, "pose_fit": "crop"}

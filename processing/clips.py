@@ -44,10 +44,8 @@ class ClipMetadata:
         (fy, fx), (cy, cx) = (focal_hw * self.view_hw).T, self.size_hw.T / 2
         intrinsics = pinhole(fx, fy, cx, cy)
         intrinsics[np.isnan(fx)] = np.nan
-        size_hw = tuple(self.size_hw[0])
-        return Trajectory(
-            inverse(camera_from_world), intrinsics, size_hw, self.frame_indices, self.timestamps, is_metric
-        )
+        poses, size_hw = inverse(camera_from_world), tuple(self.size_hw[0])
+        return Trajectory(poses, intrinsics, size_hw, self.frame_indices, self.timestamps, is_metric)
 
 
 @dataclass(frozen=True)

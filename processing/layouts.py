@@ -205,9 +205,8 @@ class QwenVLLayout(Layout):
     def frame_pixels(self, frames: np.ndarray) -> Pixels:
         stock = self.image_processor
         normalised = super().frame_pixels(frames)["pixel_values"]
-        patches, rows, columns = stock.patchify(
-            normalised, stock.patch_size, stock.merge_size, stock.temporal_patch_size
-        )
+        sizes = stock.patch_size, stock.merge_size, stock.temporal_patch_size
+        patches, rows, columns = stock.patchify(normalised, *sizes)
         grids = torch.tensor([[1, rows, columns]] * len(frames))
         return {"pixel_values": patches.flatten(0, 1), "image_grid_thw": grids}
 

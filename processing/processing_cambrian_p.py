@@ -188,10 +188,8 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         return self._with_media(pieces, [item for item in items if item["type"] != "text"], clip_options)
 
     def _render(self, template: str | None, add_generation_prompt: bool, messages: Conversation, **kwargs: Any) -> str:
-        template = template or self.chat_template
-        return self.tokenizer.apply_chat_template(
-            messages, chat_template=template, add_generation_prompt=add_generation_prompt, tokenize=False, **kwargs
-        )
+        kwargs |= {"chat_template": template or self.chat_template, "add_generation_prompt": add_generation_prompt}
+        return self.tokenizer.apply_chat_template(messages, tokenize=False, **kwargs)
 
     def _with_media(self, pieces: list[Piece], items: list[dict[str, Any]], options: dict[str, Any]) -> Prompt:
         layout = self.layout
@@ -289,10 +287,8 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
             more = {"continue_final_message": continue_final_message}
             return self._render(chat_template, add_generation_prompt, conversation, **more)
         conversations = [conversation] if isinstance(conversation[0], dict) else conversation
-        prompts = [
-            self.prompt(one, add_generation_prompt, continue_final_message, chat_template, **options)
-            for one in conversations
-        ]
+        ending = add_generation_prompt, continue_final_message
+        prompts = [self.prompt(one, *ending, chat_template, **options) for one in conversations]
         inputs = self.batch(prompts, padding_side, return_labels)
         return inputs if return_dict else inputs["input_ids"]
 

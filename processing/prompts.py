@@ -147,9 +147,8 @@ class PieceTokenizer:
                     if atom.is_answer:
                         # A space that the template puts before an answer is the model's to generate too.
                         start -= joined[:start].endswith(" ")
-                        labelled += [
-                            len(ids) + i for i, span in enumerate(offsets) if span[1] > start and span[0] < end
-                        ]
+                        overlaps = [first < end and last > start for first, last in offsets]
+                        labelled += (len(ids) + np.flatnonzero(overlaps)).tolist()
                         in_answer = True
                     start = end
                 ids += text_ids

@@ -13,7 +13,8 @@ REAL_DATA = Path(__file__).parents[2] / "shared" / "real-data"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require-real-data", action="store_true", help="fail, not skip, without ../shared/real-data")
+    parser.addoption("--real-data", type=Path, default=REAL_DATA, help="the folder of third-party sequences")
+    parser.addoption("--require-real-data", action="store_true", help="fail, not skip, without that folder")
     parser.addoption("--require-browser", action="store_true", help="fail, not skip, without chromium on the PATH")
     parser.addoption("--released", action="store_true", help="download and run the authors' 7B checkpoint")
 
@@ -27,10 +28,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def real_data(request):
-    if not REAL_DATA.is_dir():
+    if not (folder := request.config.getoption("--real-data").resolve()).is_dir():
         stop = pytest.fail if request.config.getoption("--require-real-data") else pytest.skip
-        stop("the third-party test data is not at ../shared/real-data")
-    return REAL_DATA
+        stop(f"the third-party test data is not at {folder}")
+    return folder
 
 
 @pytest.fixture(scope="session")

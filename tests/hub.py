@@ -74,6 +74,7 @@ def stand_in_hub(home):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub:
         hub.url, hub.files, hub.is_private = f"http://127.0.0.1:{hub.server_port}", {}, {}
         hub.variables = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HF_TOKEN": TOKEN, "HF_HUB_DISABLE_XET": "1"}
+        hub.variables["HF_HUB_ETAG_TIMEOUT"] = "60"  # whatever the machine sets for its own Hub
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         yield hub
         hub.shutdown()

@@ -92,5 +92,5 @@ def test_forward_fits_a_screen():
     [("sys.argv[0] = 'cambrian-p'; import cambrian_p", True), ("import cambrian_p_command", False)],
 )
 def test_only_the_command_puts_registration_off(code, registers):
-    check = f"import sys; {code}; assert ('cambrian_p.auto' in sys.modules) == ('torch' in sys.modules) == {registers}"
+    check = f"import sys; {code}; assert ('cambrian_p.auto' in sys.modules) == ('numpy' in sys.modules) == {registers}"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -81,10 +81,9 @@ def run_lmms(model: CambrianPForLmms, loaded: Tasks, limit: int | None, out: Pat
         for sample in samples:
             doc, number, score = sample["doc"], f"{task} {sample['doc_id']}", suite.score(sample)
             video = next((str(doc[column]) for column in _VIDEO_COLUMNS if column in doc), number)
-            items.append(
-                {"id": number, "video": video, "question_type": suite.kind(task, doc), "prompt": sample["arguments"][0]}
-                | {"prediction": sample["filtered_resps"][0], "score": None if score is None else float(score)}
-            )
+            item = {"id": number, "video": video, "question_type": suite.kind(task, doc)}
+            item |= {"prompt": sample["arguments"][0], "prediction": sample["filtered_resps"][0]}
+            items.append(item | {"score": None if score is None else float(score)})
             submission |= sample.get("submission", {})
     if name == "egoschema":
         write_text(file := submission_file(out), json.dumps(submission))

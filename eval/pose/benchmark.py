@@ -100,22 +100,13 @@ def run_poses(
         raise ValueError(f"No sequence could be scored ({reasons[0]}); docs/evaluation.md has the layouts.")
     if figure:
         _draw(dict(list(panels.items())[:MAX_PANELS]), figure)
-    means = {
-        method: {metric: float(np.mean([one[method][metric] for one in scored.values()])) for metric in METRICS}
-        for method in paths
-    }
-    items = [
-        {"id": name, "video": name, "input": inputs[name], "question_type": "ate", "score": one["offline"]["ate"]}
-        for name, one in scored.items()
-    ]
-    return {
-        "overall": means["offline"]["ate"],
-        "interval": bootstrap([items], lambda means: means["ate"]),
-        "means": means,
-        "sequences": scored,
-        "left_out": left_out,
-        "items": items,
-    }
+    means = {}
+    for method in paths:
+        means[method] = {name: float(np.mean([one[method][name] for one in scored.values()])) for name in METRICS}
+    ates = {name: {"question_type": "ate", "score": one["offline"]["ate"]} for name, one in scored.items()}
+    items = [{"id": name, "video": name, "input": inputs[name]} | ate for name, ate in ates.items()]
+    summary = {"overall": means["offline"]["ate"], "interval": bootstrap([items], lambda means: means["ate"])}
+    return summary | {"means": means, "sequences": scored, "left_out": left_out, "items": items}
 
 
 def _draw(panels: dict[str, tuple[Trajectory, Trajectory]], path: Path) -> None:

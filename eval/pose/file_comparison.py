@@ -28,9 +28,8 @@ def matched_files(reference: Path, estimate: Path, max_gap: float, offset: float
     """The poses that two share. Either may be a trajectory file, or one sequence of anything that training reads."""
     first, second = _open(reference), _open(estimate)
     if isinstance(second, StoredTrajectory):
-        second = replace(
-            second, trajectory=replace(second.trajectory, timestamps=second.trajectory.timestamps + offset)
-        )
+        shifted = replace(second.trajectory, timestamps=second.trajectory.timestamps + offset)
+        second = replace(second, trajectory=shifted)
     truth, path = (one.trajectory() if isinstance(one, PosedClip) else one.trajectory for one in (first, second))
     if isinstance(first, PosedClip) and isinstance(second, StoredTrajectory):
         rows = _match_clip(first, second, max_gap)

@@ -103,9 +103,8 @@ class AnswerLog:
 
 
 def _is_a_log(folder: Path) -> bool:
-    return folder.is_dir() and all(
-        file.match("process-*.jsonl") or file.name == "settings.json" for file in folder.iterdir()
-    )
+    names = ("process-*.jsonl", "settings.json")
+    return folder.is_dir() and all(any(map(file.match, names)) for file in folder.iterdir())
 
 
 def _frame_files(row: Row) -> list[Path]:

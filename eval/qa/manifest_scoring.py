@@ -18,9 +18,8 @@ def score_answer(truth: str, prediction: str) -> tuple[float, bool]:
     A number, with or without a unit, scores by relative accuracy; a letter, with or without its option's text, as a
     choice; and other text if it is the same but for letter case, spacing and closing punctuation.
     """
-    truth, prediction = (
-        text.casefold().replace("\N{MINUS SIGN}", "-").strip(" \t\r\n*") for text in (truth, prediction)
-    )
+    texts = (text.casefold().replace("\N{MINUS SIGN}", "-") for text in (truth, prediction))
+    truth, prediction = (text.strip(" \t\r\n*") for text in texts)
     if _plain(truth) == _plain(prediction):
         return 1.0, False
     if (true_number := _number(truth)) and len(true_number[1].split()) <= 1:

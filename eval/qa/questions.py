@@ -69,9 +69,8 @@ def manifest_questions(path: Path, root: Path | None = None) -> Items:
         if answer["role"] != "assistant":
             raise ValueError(f"{origin}: its last turn is not the assistant's, so it has no true answer; add one.")
         question = {"question_type": "all", "ground_truth": "".join(filter(None, answer["content"]))}
-        question |= {
-            key.lower(): value for key, value in record.items() if key.lower() in SCORING and value not in (None, "")
-        }
+        given = {key.lower(): value for key, value in record.items() if value not in (None, "")}
+        question |= {key: value for key, value in given.items() if key in SCORING}
         question["question_type"] = str(question["question_type"])
         media = row.get("video") or next(iter(row.get("images", ())), None)
         video = os.path.relpath(media, root or path.parent) if media else f"row {number}"

@@ -29,10 +29,8 @@ class SiglipQwen(Backbone):
         return model
 
     def blank(self) -> dict[str, Tensor]:
-        return super().blank() | {
-            "image_kinds": torch.tensor([ImageKind.FRAME]),
-            "image_sizes": torch.ones(1, 2).long(),
-        }
+        layout = {"image_kinds": torch.tensor([ImageKind.FRAME]), "image_sizes": torch.ones(1, 2).long()}
+        return super().blank() | layout
 
     def encode(self, model: PreTrainedModel, pixel_values: Tensor, **layout: Tensor) -> Tensor:
         tower, projector = model.vision_tower, model.multi_modal_projector
@@ -106,9 +104,8 @@ class SiglipEncoderLayer(modeling_siglip.SiglipEncoderLayer):
         attention, normed = self.self_attn, self.layer_norm1(states)
         projected = attention.q_proj(normed.index_select(1, kept)), attention.k_proj(normed), attention.v_proj(normed)
         heads = (x.unflatten(-1, (-1, attention.head_dim)).transpose(1, 2) for x in projected)
-        attend = ALL_ATTENTION_FUNCTIONS.get_interface(
-            attention.config._attn_implementation, modeling_siglip.eager_attention_forward
-        )
+        implementation = attention.config._attn_implementation
+        attend = ALL_ATTENTION_FUNCTIONS.get_interface(implementation, modeling_siglip.eager_attention_forward)
         dropout = attention.dropout if self.training else 0.0
         attended, _ = attend(attention, *heads, None, is_causal=False, scaling=attention.scale, dropout=dropout)
         states = states.index_select(1, kept) + attention.out_proj(attended.flatten(2))

@@ -75,9 +75,8 @@ class Inputs:
         media = Path(row.get("video") or row.get("images", [""])[0])
         # A path without a first folder gives no source of its own.
         source = media.parent.name if row["source"] in ("", ".", "..", media.name) else row["source"]
-        needs_poses = "video" in row and (
-            "poses" not in row or (row["poses"] == row["video"] and not (media.exists() and find_reader(media)))
-        )
+        has_own_poses = "poses" in row and (row["poses"] != row["video"] or (media.exists() and find_reader(media)))
+        needs_poses = "video" in row and not has_own_poses
         ours: dict[str, Any] = {
             key: self.out.relative(row[key])
             for key in ("video", "intrinsics", *["poses"] * (not needs_poses))

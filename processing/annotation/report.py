@@ -34,9 +34,8 @@ def write_results(inputs: Inputs, jobs: list[Job]) -> dict[str, Any]:
             for row in _rows(out, records, moved):
                 kinds["with poses" if "poses" in row else "without poses"] += 1
                 file.write(json.dumps(row) + "\n")
-        records = {
-            key: one for key, one in records.items() if one.video not in moved and (one.fingerprint or key in keys)
-        }
+        records = {key: one for key, one in records.items() if one.video not in moved}
+        records = {key: one for key, one in records.items() if one.fingerprint or key in keys}
         write_text(out.path / "verdicts.jsonl", "".join(json.dumps(asdict(one)) + "\n" for one in records.values()))
         _draw_sheet(list(records.values()), out)
 

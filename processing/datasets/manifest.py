@@ -112,11 +112,11 @@ def conversation_of(row: Row, video: object) -> list[dict[str, Any]]:
     """A parsed row's messages as the processor takes them, with `video` for the row's video."""
     media = [{"type": "video", "video": video}] * ("video" in row)
     media += [{"type": "image", "image": image} for image in row.get("images", ())]
-    return [
-        turn
-        | {"content": [media.pop(0) if text is None else {"type": "text", "text": text} for text in turn["content"]]}
-        for turn in row["messages"]
-    ]
+
+    def item(text: str | None) -> dict[str, Any]:
+        return media.pop(0) if text is None else {"type": "text", "text": text}
+
+    return [turn | {"content": list(map(item, turn["content"]))} for turn in row["messages"]]
 
 
 def _resolve(path: object, root: str) -> str:

@@ -40,10 +40,8 @@ def plot_path(
     paths.colorbar(dots, ax=paths.axes, label="time (s)", shrink=0.8)
     scale = "metres" if trajectory.is_metric else "arbitrary scale"
     measured = f"{trajectory.is_measured.sum() or 'none'} measured, "
-    heading = (
-        f"{title or 'Camera path'}: {len(trajectory)} poses, {measured}{scale}; arrows show where the camera looks"
-    )
-    figure.suptitle(heading, parse_math=False)
+    heading = f"{title or 'Camera path'}: {len(trajectory)} poses, {measured}{scale}"
+    figure.suptitle(f"{heading}; arrows show where the camera looks", parse_math=False)
     if path is not None:
         save_figure(figure, path)
     return figure

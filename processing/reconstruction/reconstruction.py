@@ -47,17 +47,10 @@ class Reconstruction:
                 poses[is_of_size], lens = poses[is_of_size] @ TURNED_FROM_UPRIGHT, lens.turned_back()
             if (shot.has_focal or guess_focal) and has_shape(size_hw, lens.size_hw):
                 intrinsics[is_of_size], distortion[is_of_size] = lens.intrinsics(size_hw), lens.distortion
-        return Trajectory(
-            poses,
-            intrinsics,
-            self.source.size_hw,
-            indices,
-            self.source.timestamps[indices],
-            self.is_metric and all(one.has_scale for one in self.shots),
-            np.full(len(rows), segment),
-            shot.is_measured[rows],
-            distortion,
-        )
+        is_metric = self.is_metric and all(one.has_scale for one in self.shots)
+        path = Trajectory(poses, intrinsics, self.source.size_hw, indices, self.source.timestamps[indices], is_metric)
+        segments = np.full(len(rows), segment)
+        return replace(path, segments=segments, is_measured=shot.is_measured[rows], distortion=distortion)
 
 
 def reconstruct(

@@ -51,10 +51,8 @@ def refine(
         shots = measure_shots(source, indices, prior, known, progress=report)
         measured = Reconstruction(source, shots, given.is_metric).trajectory(segment.frame_indices)
         parts.append(measured.starting_at(prior.poses_at(indices)[0]))
-    is_metric = all(part.is_metric for part in parts)
-    return replace(
-        Trajectory.concatenate(parts), timestamps=given.timestamps, segments=given.segments, is_metric=is_metric
-    )
+    whole, is_metric = Trajectory.concatenate(parts), all(part.is_metric for part in parts)
+    return replace(whole, timestamps=given.timestamps, segments=given.segments, is_metric=is_metric)
 
 
 def _numbered(trajectory: Trajectory, source: FrameSource) -> Trajectory:

@@ -1,5 +1,7 @@
 """Choosing frames of a video: evenly spread, at a rate, or with jitter (paper, Section 3.3)."""
 
+import math
+
 import numpy as np
 
 from .sources import FrameSource
@@ -69,8 +71,6 @@ def indices_at_rate(timestamps: np.ndarray, fps: float) -> np.ndarray:
 def bridge_gaps(indices: np.ndarray, timestamps: np.ndarray, spacing: float) -> np.ndarray:
     """Add evenly spread frames wherever two of the rising `indices` are well over `spacing` seconds apart."""
     gaps = np.diff(timestamps[indices]) / spacing
-    parts = [
-        np.linspace(indices[gap], indices[gap + 1], int(np.ceil(gaps[gap] - 1e-6)) + 1).round().astype(np.int64)
-        for gap in np.flatnonzero(gaps > 1.25)
-    ]
+    counts = {gap: math.ceil(gaps[gap] - 1e-6) + 1 for gap in np.flatnonzero(gaps > 1.25)}
+    parts = [np.linspace(indices[gap], indices[gap + 1], n).round().astype(np.int64) for gap, n in counts.items()]
     return np.unique(np.concatenate([indices, *parts]))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from ...processing.datasets.manifest import Row, describe_unused
+from ...processing.datasets.manifest import Row
 from ...processing.datasets.rows import clip_bounds, open_frames, open_posed
 from ...processing.video.images import to_rgb
 from ...processing.video.sources import ImageSequence
@@ -20,9 +20,6 @@ class DataReport(NamedTuple):
     rows: dict[str, int]  # counts, by kind
     bad_rows: list[str]
     unused_columns: list[str]
-
-    def remarks(self) -> list[str]:
-        return describe_unused(set(self.unused_columns))
 
 
 def recipe_and_rows(data: str) -> tuple[dict[str, Any], Mixture]:

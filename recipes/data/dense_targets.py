@@ -43,9 +43,8 @@ def dense_targets(
         frames, stride = slice(start, start + len(clip.indices)), width + layout.tokens_after_row
         start = frames.stop
         first_cells = np.searchsorted(visual, cameras[frames]) - height * stride
-        cells[frames, :height, :width] = visual[
-            first_cells[:, None, None] + np.add.outer(np.arange(height) * stride, np.arange(width))
-        ]
+        offsets = np.add.outer(np.arange(height) * stride, np.arange(width))
+        cells[frames, :height, :width] = visual[first_cells[:, None, None] + offsets]
         if clip.targets is None:
             continue
         points = _points(clip, metadata, (height * DEPTH_UPSAMPLING, width * DEPTH_UPSAMPLING))

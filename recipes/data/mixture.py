@@ -113,9 +113,8 @@ def load_mixture(datasets: list[DatasetSettings], seed: int, records: Iterable[A
             kinds: list[int] = []
             while chunk := list(islice(rows, 10_000)):
                 kinds += map(_kind, chunk)
-                ids = [
-                    clips.setdefault(hash((r["video"], r["poses"])), len(clips)) if _is_posed(r) else -1 for r in chunk
-                ]
+                hashes = [hash((row["video"], row["poses"])) if _is_posed(row) else None for row in chunk]
+                ids = [-1 if clip is None else clips.setdefault(clip, len(clips)) for clip in hashes]
                 columns = [list(map(json.dumps, chunk)), kinds[-len(chunk) :], ids]
                 writer.write_batch(pa.record_batch(columns, schema=SCHEMA))
             kept = np.arange(len(kinds))

@@ -156,14 +156,7 @@ class CambrianPTrainingConfig(SFTConfig):
         processor.camera_tokens = self.use_poses
         keep_known_questions_for_rooms(processor, [entry.rooms for entry in dataset_settings(self.datasets)])
         processor.max_length = min(processor.max_length, self.max_length or processor.max_length)
-        return Examples(
-            processor,
-            self.use_poses,
-            self.jitter,
-            self._augmentation(),
-            self.pose_num_frames,
-            self.normalize_by_depth,
-            self.camera_tokens_without_poses,
-            self.depth_loss_weight > 0,
-            self.motion_loss_weight > 0,
-        )
+        shared = ("use_poses", "jitter", "pose_num_frames", "normalize_by_depth", "camera_tokens_without_poses")
+        settings = {key: getattr(self, key) for key in shared}
+        settings |= {"depth_targets": self.depth_loss_weight > 0, "motion_targets": self.motion_loss_weight > 0}
+        return Examples(processor, augmentation=self._augmentation(), **settings)

@@ -39,9 +39,8 @@ def room_tokenizer() -> PreTrainedTokenizerFast:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({symbol: number for number, symbol in enumerate(alphabet)}, []))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=backend, pad_token=SPECIAL_TOKENS[0], eos_token=SPECIAL_TOKENS[2]
-    )
+    pad, _, end, _ = SPECIAL_TOKENS
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, pad_token=pad, eos_token=end)
     tokenizer.add_tokens(SPECIAL_TOKENS, special_tokens=True)
     known = known_questions()
     between_phrases = re.compile(r"\{\}|(?<=video\.\n)|(?=\nOptions)|(?=\nPlease)")
@@ -68,9 +67,8 @@ def scratch_config(settings: ScratchSettings, **model_settings: Any) -> Cambrian
 
 def scratch_processor(settings: ScratchSettings) -> CambrianPProcessor:
     layout = siglip_qwen_settings(scratch_config(settings), as_released=False)
-    return CambrianPProcessor(
-        tokenizer=room_tokenizer(), max_length=CONTEXT, known_questions=known_questions(), **layout
-    )
+    settings_for_rooms = {"tokenizer": room_tokenizer(), "max_length": CONTEXT, "known_questions": known_questions()}
+    return CambrianPProcessor(**layout | settings_for_rooms)
 
 
 def scratch_model(settings: ScratchSettings, **model_settings: Any) -> CambrianPForConditionalGeneration:

@@ -56,11 +56,9 @@ class Meter:
             if f"{name}_loss" in output:
                 self._add(**{f"{name}_loss": output[f"{name}_loss"], f"{name}_frames": mask.sum()})
         later = mask[:, 1:]
-        self._add(
-            rotation_error_deg=(_degrees_between(predicted, truth) * later).sum(),
-            no_motion_error_deg=(_degrees_between(truth.new_tensor([0, 0, 0, 1]), truth) * later).sum(),
-            turns=later.sum(),
-        )
+        errors, turns = _degrees_between(predicted, truth), _degrees_between(truth.new_tensor([0, 0, 0, 1]), truth)
+        self._add(rotation_error_deg=(errors * later).sum(), no_motion_error_deg=(turns * later).sum())
+        self._add(turns=later.sum())
 
     def add_paths(self, inputs: dict[str, Any], output: CambrianPOutput) -> None:
         if "pose_labels" not in inputs:

@@ -35,14 +35,10 @@ def freeze(model: CambrianPForConditionalGeneration, parts: list[str]) -> None:
 
 def adapted_layers(model: CambrianPForConditionalGeneration, args: CambrianPTrainingConfig) -> dict[str, nn.Linear]:
     """The linear layers of every part that is not frozen."""
-    return {
-        name: module
-        for name, module in model.named_modules()
-        if isinstance(module, nn.Linear)
-        and part_of(name, model.backbone) not in (*(args.freeze or ()), "pose")
-        and name != "lm_head"
-        and (not args.lora_target_modules or name.rpartition(".")[2] in args.lora_target_modules)
-    }
+    skipped, wanted = (*(args.freeze or ()), "pose"), args.lora_target_modules
+    layers = {name: one for name, one in model.named_modules() if isinstance(one, nn.Linear) and name != "lm_head"}
+    layers = {name: one for name, one in layers.items() if part_of(name, model.backbone) not in skipped}
+    return {name: one for name, one in layers.items() if not wanted or name.rpartition(".")[2] in wanted}
 
 
 def lora_config(model: CambrianPForConditionalGeneration, args: CambrianPTrainingConfig) -> LoraConfig:

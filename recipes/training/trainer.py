@@ -62,10 +62,8 @@ def _data_seed(args: CambrianPTrainingConfig) -> int:
 
 
 def _too_many_bad_rows(problems: list[str], cap: int) -> ValueError:
-    return ValueError(
-        f"{len(problems)} rows are unreadable (max_bad_rows is {cap}), and `cambrian-p data check` lists them. "
-        f"The first is {problems[0]}"
-    )
+    count = f"{len(problems)} rows are unreadable (max_bad_rows is {cap})"
+    return ValueError(f"{count}, and `cambrian-p data check` lists them. The first is {problems[0]}")
 
 
 class CambrianPTrainer(SFTTrainer):
@@ -165,17 +163,11 @@ class CambrianPTrainer(SFTTrainer):
 
     def _loader(self, collator: Collator, batches: Batches) -> Loader:
         args = self.args
-        return Loader(
-            Keys(batches.length),
-            batch_sampler=batches,
-            collate_fn=collator,
-            num_workers=args.dataloader_num_workers,
-            prefetch_factor=args.dataloader_prefetch_factor,
-            persistent_workers=args.dataloader_persistent_workers,
-            multiprocessing_context=args.dataloader_multiprocessing_context,
-            pin_memory=args.dataloader_pin_memory and args.device.type == "cuda",
-            generator=torch.Generator(),  # so that starting an epoch does not disturb dropout's random numbers
-        )
+        names = ("num_workers", "prefetch_factor", "persistent_workers", "multiprocessing_context")
+        settings = {name: getattr(args, f"dataloader_{name}") for name in names}
+        settings["pin_memory"] = args.dataloader_pin_memory and args.device.type == "cuda"
+        settings["generator"] = torch.Generator()  # so that a new epoch does not disturb dropout's random numbers
+        return Loader(Keys(batches.length), batch_sampler=batches, collate_fn=collator, **settings)
 
     def get_train_dataloader(self) -> Loader:
         args = self.args
@@ -192,11 +184,9 @@ class CambrianPTrainer(SFTTrainer):
         self._say(self.epochs.describe(), *self.mixture.remarks())
         self._say(*(f"Skipping {problem}" for problem in self.mixture.bad_rows))
         if self.args.world_size == 1 and self.args.device.type == "cuda" and (count := torch.cuda.device_count()) > 1:
-            self._say(
-                f"Training on one of {count} GPUs. For all, run: accelerate launch --config_file "
-                f"{LAUNCHER_FILES / 'ddp.yaml'} --num_processes {count} -m cambrian_p.recipes.train --config "
-                "RECIPE"
-            )
+            launch = f"accelerate launch --config_file {LAUNCHER_FILES / 'ddp.yaml'} --num_processes {count}"
+            launch += " -m cambrian_p.recipes.train --config RECIPE"
+            self._say(f"Training on one of {count} GPUs. For all, run: {launch}")
         if not self.args.pose_loss_weight:  # the backbone will drift away from any head that it has
             self.pose_model.config.pose_head_trained = False
         self.meter.reset()

@@ -29,9 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.overrides = overrides
     elif overrides:
         nearest = nearest_name(overrides[0].partition("=")[0], _flags(parser, sys.argv[1:] if argv is None else argv))
-        parser.error(
-            f"unrecognized arguments: {' '.join(overrides)}" + (f"; did you mean {nearest}?" if nearest else "")
-        )
+        hint = f"; did you mean {nearest}?" if nearest else ""
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}{hint}")
     try:
         with _stopping_cleanly():
             return args.run(args) or 0

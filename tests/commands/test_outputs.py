@@ -97,11 +97,11 @@ def test_a_plot_is_not_put_among_the_frames(folder, capsys):
 
 def test_saving_from_python_spares_a_colmap_model_and_a_users_modules(folder):
     colmap_run(folder / "sparse", range(5))
-    put(folder / "code/video.py", "mine")
+    put(folder / "code/layouts.py", "mine")
     before = contents()
     with pytest.raises(FileExistsError, match="did not write"):
         Trajectory(C2W, size_hw=(64, 96)).save("sparse")
-    with pytest.raises(FileExistsError, match=r"video\.py"):
+    with pytest.raises(FileExistsError, match=r"layouts\.py"):
         CambrianP.from_pretrained("nano").save_pretrained("code")
     assert contents() == before
 

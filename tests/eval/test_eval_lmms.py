@@ -22,6 +22,7 @@ LETTERED = [f"{letter}. thing {letter}" for letter in "ABCDE"]
 # The tiny model really answers. Then "B" or "2.0" takes the answer's place, so that each scorer has a known result.
 RUN_ALL = """
 import json, sys
+from cambrian_p import cli
 from cambrian_p.eval.lmms import model as plugin
 
 root, model, *names = sys.argv[1:]

@@ -150,10 +150,8 @@ def test_a_run_resumes_spreads_over_processes_and_compares(tmp_path, capsys, mon
     run(capsys, *command, tmp_path / "resumed.json", "--limit", 3)
     log = tmp_path / "resumed.log/process-0.jsonl"
     put(log, log.read_text() + '\n{"question": "cut o')
-    asked, ask = [], CambrianP.ask
-    monkeypatch.setattr(
-        CambrianP, "ask", lambda self, *args, **kwargs: asked.append(args[1]) or ask(self, *args, **kwargs)
-    )
+    asked, ask = [], CambrianP.chat_together
+    monkeypatch.setattr(CambrianP, "chat_together", lambda *args: asked.append(args[1]) or ask(*args))
     run(capsys, *command, tmp_path / "resumed.json")
     assert list(map(len, asked)) == [3]
 

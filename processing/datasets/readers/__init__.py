@@ -8,27 +8,14 @@ from typing import Any
 from ...files.spelling import check_names
 from ...video.frame_folders import natural_key
 from ..record import PosedClip
-from . import (
-    arkitscenes,
-    euroc,
-    frame_poses,
-    kitti,
-    paired,
-    reconstructions,
-    scannet,
-    scannetpp,
-    sintel,
-    tum,
-    vipe,
-    wai,
-)
+from . import arkitscenes, euroc, frame_poses, kitti, paired, scannet, scannetpp, sfm, sintel, tum, vipe, wai
 
 READ_OPTIONS = ("intrinsics", "is_metric", "pose_convention", "frame_rate")
 # Each takes a path, and returns a way to read it if the layout is its own. The most particular layouts come first.
 FINDERS: tuple[Callable[[Path], Callable[[], PosedClip] | None], ...] = (
     *(scannet.find, scannetpp.find, arkitscenes.find, wai.find, vipe.find, tum.find, sintel.find, kitti.find),
     *(euroc.find, frame_poses.find_tartanair, frame_poses.find_3dmatch, frame_poses.find_deepvideomvs),
-    *(reconstructions.find_transforms, reconstructions.find_colmap),
+    *(sfm.find_transforms, sfm.find_colmap),
 )
 
 

@@ -22,11 +22,8 @@ METADATA = ("scene_metadata_all.npz", "new_scene_metadata.npz", "scene_metadata.
 def find(path: Path) -> Reader | None:
     if (path / "images").is_dir() and (metadata := first_existing(path, *METADATA)):
         return partial(read_processed, metadata)
-    return (
-        partial(read_raw, path / "iphone")
-        if first_existing(path / "iphone", "colmap", "pose_intrinsic_imu.json")
-        else None
-    )
+    is_raw = first_existing(path / "iphone", "colmap", "pose_intrinsic_imu.json")
+    return partial(read_raw, path / "iphone") if is_raw else None
 
 
 def _number(name: str | Path) -> int:
@@ -36,15 +33,13 @@ def _number(name: str | Path) -> int:
 def read_processed(metadata: Path) -> PosedClip:
     folder, arrays = metadata.parent, read_arrays(metadata, ("images", "trajectories", "intrinsics"))
     stems = [Path(name).stem for name in arrays["images"].tolist()]
-    kept = sorted(
-        (row for row, stem in enumerate(stems) if stem.startswith("frame_")), key=lambda row: _number(stems[row])
-    )
+    kept = [row for row, stem in enumerate(stems) if stem.startswith("frame_")]
+    kept.sort(key=lambda row: _number(stems[row]))
     files = [folder / "images" / f"{stems[row]}.jpg" for row in kept]  # the others are stills from another camera
     frames = stored_frames(files, folder, [_number(file) / FPS for file in files])
     depth = depth_reader(lambda index: folder / "depth" / f"{files[index].stem}.png", 1000)
-    return posed_clip(
-        "scannetpp", frames, inverse(arrays["trajectories"][kept]), arrays["intrinsics"][kept], True, depth=depth
-    )
+    camera_from_world = inverse(arrays["trajectories"][kept])
+    return posed_clip("scannetpp", frames, camera_from_world, arrays["intrinsics"][kept], True, depth=depth)
 
 
 def read_raw(folder: Path) -> PosedClip:

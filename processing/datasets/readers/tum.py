@@ -61,6 +61,5 @@ def read(folder: Path) -> PosedClip:
         return depth_files[row] if gap < MAX_GAP else None
 
     poses = inverse(truth.world_from_camera[rows])
-    return posed_clip(
-        "tum", stored_frames(files, folder, times), poses, camera, True, indices, depth_reader(depth_file, 5000)
-    )
+    frames = stored_frames(files, folder, times)
+    return posed_clip("tum", frames, poses, camera, True, indices, depth_reader(depth_file, 5000))

@@ -71,21 +71,17 @@ def cast(
         ax, ay, az = local[0, 0], local[1, 0], local[2, 0]
         for row in range(top, bottom):
             down = np.float32((row + 0.5 - height / 2) / focal)
-            bx, by, bz = (
-                local[0, 1] * down + local[0, 2],
-                local[1, 1] * down + local[1, 2],
-                local[2, 1] * down + local[2, 2],
-            )
+            bx = local[0, 1] * down + local[0, 2]
+            by = local[1, 1] * down + local[1, 2]
+            bz = local[2, 1] * down + local[2, 2]
             rays, depths, boxes_seen = across[left:right], depth[row, left:right], seen[row, left:right]
             for column in range(len(rays)):
                 dx, dy, dz = ax * rays[column] + bx, ay * rays[column] + by, az * rays[column] + bz
                 ix, iy, iz = dx / (dx * dx + tiny), dy / (dy * dy + tiny), dz / (dz * dz + tiny)
                 # A ray that runs along a pair of faces never crosses them.
-                ix, iy, iz = (
-                    ix + (abs(dx) < 1e-5) * np.float32(1e9),
-                    iy + (abs(dy) < 1e-5) * np.float32(1e9),
-                    iz + (abs(dz) < 1e-5) * np.float32(1e9),
-                )
+                ix = ix + (abs(dx) < 1e-5) * np.float32(1e9)
+                iy = iy + (abs(dy) < 1e-5) * np.float32(1e9)
+                iz = iz + (abs(dz) < 1e-5) * np.float32(1e9)
                 near = max(-ox * ix - hx * abs(ix), -oy * iy - hy * abs(iy), -oz * iz - hz * abs(iz))
                 far = min(-ox * ix + hx * abs(ix), -oy * iy + hy * abs(iy), -oz * iz + hz * abs(iz))
                 distance = far if number == 0 else near
@@ -144,10 +140,8 @@ def shade(
             while footprint > 1.2 and side > 2:
                 footprint, density, left, side = footprint / 2, density / 2, left + side, side // 2
             cos, sin = turns[0][n, face] * density, turns[1][n, face] * density
-            x, y = (
-                cos * u - sin * v + side * (64.3 + 0.37 * n) - 0.5,
-                sin * u + cos * v + side * (64.6 + 0.21 * n) - 0.5,
-            )
+            x = cos * u - sin * v + side * (64.3 + 0.37 * n) - 0.5
+            y = sin * u + cos * v + side * (64.6 + 0.21 * n) - 0.5
             x0, x1 = left + _mirrored(int(x), side), left + _mirrored(int(x) + 1, side)
             y0, y1 = _mirrored(int(y), side), _mirrored(int(y) + 1, side)
             fx, fy, t = x - int(x), y - int(y), int(materials[n, face, 0])
@@ -160,7 +154,6 @@ def shade(
                 green += materials[n, face, 9 + channel] * value
                 blue += materials[n, face, 12 + channel] * value
             for channel, value in enumerate((red, green, blue)):
-                image[row, column, channel] = min(
-                    max(255 * brightness * materials[n, face, 3 + channel] * value, 0), 255
-                )
+                level = 255 * brightness * materials[n, face, 3 + channel] * value
+                image[row, column, channel] = min(max(level, 0), 255)
     return image

@@ -61,9 +61,8 @@ class Room(FrameSource):
         self.materials = self._materials(rng)
         lamp = rng.uniform([self.low[0], ceiling + 0.2, self.low[1]], [self.high[0], 0, self.high[1]])
         self.light = np.array([*lamp, rng.uniform(0.3, 2), rng.uniform(0.45, 0.95), rng.uniform(0, 0.4)])
-        self.exposure = np.exp(
-            rng.uniform(0, 0.2) * np.sin(self.timestamps / STEP * rng.uniform(0.2, 1.5) + rng.uniform(0, 7))
-        )
+        flicker, rate, phase = rng.uniform(0, 0.2), rng.uniform(0.2, 1.5), rng.uniform(0, 7)
+        self.exposure = np.exp(flicker * np.sin(self.timestamps / STEP * rate + phase))
 
     def _plan_walk(self, steps: int, rng: np.random.Generator) -> np.ndarray:
         return hand_held_walk(steps, rng)
@@ -75,9 +74,8 @@ class Room(FrameSource):
         """Floor positions in front of the camera at random moments."""
         poses = self._walk[rng.integers(len(self._walk), size=count)]
         bearing = np.arctan2(poses[:, 0, 2], poses[:, 2, 2]) + rng.uniform(-0.45, 0.45, count)
-        return poses[:, [0, 2], 3] + rng.uniform(*reach, (count, 1)) * np.column_stack(
-            [np.sin(bearing), np.cos(bearing)]
-        )
+        directions = np.column_stack([np.sin(bearing), np.cos(bearing)])
+        return poses[:, [0, 2], 3] + rng.uniform(*reach, (count, 1)) * directions
 
     def _place_objects(self, boxes: list[list[float]], rng: np.random.Generator) -> list[Placed]:
         several, *single = rng.permutation(list(OBJECTS)).tolist()[:4]
@@ -93,10 +91,8 @@ class Room(FrameSource):
             spots = spots[np.linalg.norm(spots - spot, axis=1) > 0.85]
             placed.append(Placed(name, spot, range(len(boxes), len(boxes) + len(parts))))
             cos, sin = np.cos(yaw), np.sin(yaw)
-            boxes += [
-                [spot[0] + cos * x + sin * z, self.floor - y, spot[1] - sin * x + cos * z, *half, yaw]
-                for x, y, z, *half in parts
-            ]
+            for x, y, z, *half in parts:
+                boxes.append([spot[0] + cos * x + sin * z, self.floor - y, spot[1] - sin * x + cos * z, *half, yaw])
         return placed
 
     def _clutter(self, rng: np.random.Generator) -> np.ndarray:

@@ -31,9 +31,7 @@ class ColmapModel:
 
 
 def is_colmap_model(folder: Path) -> bool:
-    return any(
-        (folder / f"cameras.{kind}").is_file() and (folder / f"images.{kind}").is_file() for kind in ("bin", "txt")
-    )
+    return any(all((folder / f"{name}.{kind}").is_file() for name in ("cameras", "images")) for kind in ("bin", "txt"))
 
 
 def is_pinhole(model: str) -> bool:
@@ -48,13 +46,10 @@ def read_colmap(folder: Path) -> ColmapModel:
         images = [images[position] for position in natural_order([name for name, *_ in images])]
         poses = np.array([pose for _, _, pose, _ in images])
         intrinsics = {camera: _intrinsics(model, values) for camera, (model, _, values) in cameras.items()}
-        return ColmapModel(
-            [name for name, *_ in images],
-            from_quaternions(poses[:, [1, 2, 3, 0]], poses[:, 4:]),
-            np.array([intrinsics[camera] for _, camera, *_ in images]),
-            cameras[images[0][1]][1],
-            np.array([number for *_, number in images]),
-        )
+        names, used, _, ids = map(list, zip(*images, strict=True))
+        matrices = np.array([intrinsics[camera] for camera in used])
+        camera_from_world = from_quaternions(poses[:, [1, 2, 3, 0]], poses[:, 4:])
+        return ColmapModel(names, camera_from_world, matrices, cameras[used[0]][1], np.array(ids))
     except (struct.error, ValueError, IndexError, KeyError) as error:
         raise ValueError(f"{folder} is an empty or damaged COLMAP model ({error}); export it again.") from error
 

@@ -49,9 +49,8 @@ def write_glb(
         "buffers": [{"byteLength": offsets[-1]}],
     }
     text = json.dumps(document, allow_nan=False).encode()
-    chunks = _chunk(b"JSON", text + b" " * (-len(text) % 4)) + _chunk(
-        b"BIN\0", b"".join(map(np.ndarray.tobytes, arrays))
-    )
+    binary = b"".join(map(np.ndarray.tobytes, arrays))
+    chunks = _chunk(b"JSON", text + b" " * (-len(text) % 4)) + _chunk(b"BIN\0", binary)
     with replacing(path) as partial:
         partial.write_bytes(struct.pack("<4sII", b"glTF", 2, 12 + len(chunks)) + chunks)
 

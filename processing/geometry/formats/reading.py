@@ -100,12 +100,10 @@ def _from_colmap(folder: Path) -> dict[str, Any]:
     model, cameras = read_colmap(folder), folder / "cameras.txt"
     comments = read_text(cameras) if cameras.is_file() else ""
     values = vars(model) | _named_frames(model.names, is_ours="is_metric: " in comments)
+    is_metric = scale_comment(True) in comments
     if NUMBERED in comments:
         values["frame_indices"] = model.ids - 1
-    return values | {
-        "world_from_camera": inverse(model.camera_from_world),
-        "is_metric": scale_comment(True) in comments,
-    }
+    return values | {"world_from_camera": inverse(model.camera_from_world), "is_metric": is_metric}
 
 
 def from_transforms(stored: dict[str, Any], path: Path) -> dict[str, Any]:

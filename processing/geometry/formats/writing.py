@@ -99,9 +99,8 @@ def _stored(trajectory: "Trajectory") -> dict[str, Any]:
 
 
 def to_json(trajectory: "Trajectory") -> dict[str, Any]:
-    values = {
-        key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in _stored(trajectory).items()
-    }
+    stored = _stored(trajectory)
+    values = stored | {key: value.tolist() for key, value in stored.items() if isinstance(value, np.ndarray)}
     for key in ("world_from_camera", "intrinsics"):
         known = is_finite(getattr(trajectory, key))
         values[key] = [matrix if is_known else None for matrix, is_known in zip(values[key], known, strict=True)]
@@ -146,16 +145,13 @@ def to_transforms(trajectory: "Trajectory", path: Path) -> dict[str, Any]:
     folder = "images"
     if trajectory.frame_folder is not None:
         folder = Path(os.path.relpath(trajectory.frame_folder.resolve(), path.resolve().parent)).as_posix()
-    frames = [
-        {
-            "file_path": f"{folder}/{name}",
-            "transform_matrix": (trajectory.world_from_camera[row] @ OPENCV_FROM_OPENGL).tolist(),
-            **{key: value for key, value in cameras[row].items() if key not in shared},
-            "timestamp": trajectory.timestamps[row],
-            "frame_index": int(trajectory.frame_indices[row]),
-        }
-        for row, name in enumerate(_names(trajectory))
-    ]
+    frames = []
+    for row, name in enumerate(_names(trajectory)):
+        matrix = trajectory.world_from_camera[row] @ OPENCV_FROM_OPENGL
+        frame = {"file_path": f"{folder}/{name}", "transform_matrix": matrix.tolist()}
+        frame |= {key: value for key, value in cameras[row].items() if key not in shared}
+        frame |= {"timestamp": trajectory.timestamps[row], "frame_index": int(trajectory.frame_indices[row])}
+        frames.append(frame)
     return {"camera_model": "OPENCV", **shared, "is_metric": trajectory.is_metric, "frames": frames}
 
 

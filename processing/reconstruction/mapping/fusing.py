@@ -36,9 +36,8 @@ def fuse(forward: Map, backward: Map, fused: Map) -> None:
     for keyframe, is_backward in enumerate(choices):
         if keyframe and is_backward != choices[keyframe - 1]:
             growth *= _length_ratio(forward, backward, keyframe) ** (1 if is_backward else -1)
-        run, here, there = (
-            (backward, last - keyframe, last - keyframe - 1) if is_backward else (forward, keyframe, keyframe + 1)
-        )
+        run = backward if is_backward else forward
+        here, there = (last - keyframe, last - keyframe - 1) if is_backward else (keyframe, keyframe + 1)
         step = run.relative(here, there)
         step[:3, 3] *= growth
         fused.world_from_camera[keyframe + 1] = fused.world_from_camera[keyframe] @ step

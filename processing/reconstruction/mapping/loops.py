@@ -22,9 +22,8 @@ def close_loops(map: Map, sightings: list[Sighting]) -> bool:
     loops = {sighting: _edge(map, sighting) for sighting in sightings}
     loops = {sighting: edge for sighting, edge in loops.items() if _is_within_drift(map, edge)}
     if any((_misfit(map, edge) > WITHIN_REACH).any() for edge in loops.values()):
-        known = _steps(map) + [
-            Edge(*pair, map.relative(*pair), 1.0, LOOP_WEIGHT, LOOP_WEIGHT) for pair in map.revisited
-        ]
+        closed = [Edge(*pair, map.relative(*pair), 1.0, LOOP_WEIGHT, LOOP_WEIGHT) for pair in map.revisited]
+        known = _steps(map) + closed
         solution = solve_pose_graph(map.world_from_camera, map.usual_inverse_depths, known + list(loops.values()))
         # A false loop contradicts the true ones, so it keeps a large residual once they are closed.
         loops = {sighting: edge for sighting, edge in loops.items() if (_misfit(map, edge, solution) < CLOSED).all()}
@@ -37,9 +36,8 @@ def close_loops(map: Map, sightings: list[Sighting]) -> bool:
 def _edge(map: Map, sighting: Sighting) -> Edge:
     scale = _scale(map, sighting)
     relative = np.linalg.inv(map.world_from_camera[sighting.old]) @ sighting.world_from_camera
-    return Edge(
-        sighting.old, sighting.new, relative, scale or 1.0, LOOP_WEIGHT, LOOP_WEIGHT / 3 if scale else GAP_WEIGHT
-    )
+    scale_weight = LOOP_WEIGHT / 3 if scale else GAP_WEIGHT
+    return Edge(sighting.old, sighting.new, relative, scale or 1.0, LOOP_WEIGHT, scale_weight)
 
 
 def _scale(map: Map, sighting: Sighting) -> float | None:
@@ -70,9 +68,8 @@ def _steps(map: Map) -> list[Edge]:
         num_corners = np.sum(is_corner(seen.edges) & (map.hosts[seen.points] < keyframe))
         weight = min(num_corners / 150, 1) ** 2 + GAP_WEIGHT
         parallax = np.linalg.norm(relative[:3, 3]) * map.usual_inverse_depths[keyframe]
-        edges.append(
-            Edge(keyframe - 1, keyframe, relative, 1.0, weight, weight * np.clip(parallax / 0.04, 0.1, 1) ** 2)
-        )
+        scale_weight = weight * np.clip(parallax / 0.04, 0.1, 1) ** 2
+        edges.append(Edge(keyframe - 1, keyframe, relative, 1.0, weight, scale_weight))
     return edges
 
 

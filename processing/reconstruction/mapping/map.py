@@ -106,9 +106,8 @@ class Map:
     def depths_from(self, keyframe: int, seen: Observations) -> tuple[np.ndarray, np.ndarray]:
         """Inverse depths from the points' hosts and one keyframe, and the pixels of parallax for each unit of them."""
         host_rays = np.column_stack([self.coordinates[seen.points, :2], np.ones(len(seen))])
-        camera_from_host = (
-            np.linalg.inv(self.world_from_camera[keyframe]) @ self.world_from_camera[self.hosts[seen.points]]
-        )
+        world_from_host = self.world_from_camera[self.hosts[seen.points]]
+        camera_from_host = np.linalg.inv(self.world_from_camera[keyframe]) @ world_from_host
         inverse_depths, leverage = triangulate(camera_from_host, host_rays, self.lens.rays(seen.xy))
         return inverse_depths, leverage * self.lens.focal
 
@@ -147,9 +146,8 @@ class Map:
         rows, ids, counts = rows[np.repeat(counts > 1, counts)], ids[counts > 1], counts[counts > 1]
         seen = replace(seen[rows], points=np.repeat(np.arange(len(ids)), counts))
 
-        bundle = Bundle(
-            self.world_from_camera, self.points(ids), self.lens, seen, self.votes[ids], options.hopeless_noise
-        )
+        points, votes = self.points(ids), self.votes[ids]
+        bundle = Bundle(self.world_from_camera, points, self.lens, seen, votes, options.hopeless_noise)
         is_free = np.zeros(len(self), bool)
         is_free[free.start : free.stop] = True
         usual = self.usual_inverse_depths[self.hosts[ids]]

@@ -120,9 +120,8 @@ class Odometry:
 
     def _triangulate(self, keyframe: int, seen: Observations) -> None:
         inverse_depths, leverage = self.map.depths_from(keyframe, seen)
-        self.map.set_depths(
-            seen.points, leverage**2 * inverse_depths, leverage**2, self.map.usual_inverse_depths[keyframe]
-        )
+        usual = self.map.usual_inverse_depths[keyframe]
+        self.map.set_depths(seen.points, leverage**2 * inverse_depths, leverage**2, usual)
 
     def _adjust(self, keyframe: int, max_steps: int = 4) -> Bundle:
         free = range(max(keyframe - WINDOW, self.piece_start) + 1, keyframe + 1)

@@ -40,9 +40,8 @@ def lookalikes(revisits: Revisits) -> list[Sighting]:
     def along_the_way(row: int) -> Sighting | None:
         new = int(keyframes[row])
         is_old = (keyframes < map.oldest_neighbour(new) - STRIDE) | (pieces[keyframes] < pieces[new])
-        return next(
-            filter(None, (verify(old, new, features[old], features[new]) for old in most_alike(row, is_old))), None
-        )
+        sightings = (verify(old, new, features[old], features[new]) for old in most_alike(row, is_old))
+        return next(filter(None, sightings), None)
 
     def across_gap(row: int) -> Sighting | None:
         """The camera may have moved far, so this uses features that are found at any size and angle."""
@@ -58,9 +57,8 @@ def lookalikes(revisits: Revisits) -> list[Sighting]:
                 return sighting
         return None
 
-    found = in_parallel(along_the_way, range(len(keyframes))) + in_parallel(
-        across_gap, np.flatnonzero(is_end[keyframes]).tolist()
-    )
+    found = in_parallel(along_the_way, range(len(keyframes)))
+    found += in_parallel(across_gap, np.flatnonzero(is_end[keyframes]).tolist())
     return [sighting for sighting in found if sighting]
 
 

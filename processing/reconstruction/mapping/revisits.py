@@ -97,9 +97,8 @@ class Revisits:
             return []
         offered = Observations.concatenate([self.points[old] for old in candidates])
         xy = project(self.map.world_from_camera[new], self.map.points(offered.points), self.map.lens)
-        is_useful = (
-            self._is_inside(xy) & is_corner(offered.edges) & ~np.isin(offered.points, self.map.seen_by(new).points)
-        )
+        is_seen = np.isin(offered.points, self.map.seen_by(new).points)
+        is_useful = self._is_inside(xy) & is_corner(offered.edges) & ~is_seen
         partners, counts = np.unique(offered.cameras[is_useful], return_counts=True)
         rows = np.flatnonzero(counts >= max(MIN_NEW, counts.max(initial=0) / 3))
         return [int(partners[part[counts[part].argmax()]]) for part in np.array_split(rows, NUM_PARTNERS) if len(part)]
@@ -137,12 +136,9 @@ class Revisits:
         points = map.points(seen.points)
         # Each patch is warped as if it faced the old camera.
         in_old = np.column_stack([map.lens.rays(seen.xy)[:, :2], map.inverse_depths(seen.points, old)])
-        moved = [
-            project(
-                pose, replace(points, coordinates=in_old + [*step / map.lens.focal_xy, 0], hosts=seen.cameras), map.lens
-            )
-            for step in np.array([[0, 0], [1, 0], [0, 1]])
-        ]
+        steps = np.array([[0, 0], [1, 0], [0, 1]]) / map.lens.focal_xy  # none, a pixel to the right, and one down
+        shifted = (replace(points, coordinates=in_old + [*step, 0], hosts=seen.cameras) for step in steps)
+        moved = [project(pose, one, map.lens) for one in shifted]
         warps = np.stack([moved[1] - moved[0], moved[2] - moved[0]], -1)
         expected = project(pose, points, map.lens)
         is_inside = self._is_inside(expected) & np.isfinite(warps).all((1, 2))
@@ -152,20 +148,17 @@ class Revisits:
         found, correlations = self._align(old, new, expected, warps)
         found = found[(correlations > MIN_CORRELATION) & (np.linalg.norm(found.xy - expected, axis=1) < MAX_SHIFT)]
         if len(found) >= MIN_SEEDS:
-            pose, errors = locate_one(
-                pose, map.points(found.points), map.lens, found, np.ones(len(found)), NEAR, map.turns_only
-            )
+            points, weights = map.points(found.points), np.ones(len(found))
+            pose, errors = locate_one(pose, points, map.lens, found, weights, NEAR, map.turns_only)
             found = found[errors < 2]
-        return Sighting(
-            old, new, found, pose, is_corner(found.edges).sum() / max(np.sum(is_inside & is_corner(seen.edges)), 1)
-        )
+        num_in_view = np.sum(is_inside & is_corner(seen.edges))
+        return Sighting(old, new, found, pose, is_corner(found.edges).sum() / max(num_in_view, 1))
 
     def _align(self, old: int, new: int, xy: np.ndarray, warps: np.ndarray) -> tuple[Observations, np.ndarray]:
         templates, ids = self._templates(old), self.points[old].points
         xy, warps, correlations = templates.align(self.picture(new).smooth, xy, warps)
-        return Observations(
-            np.full(len(ids), new), ids, xy, self._velocity(new, xy), templates.edges(warps)
-        ), correlations
+        found = Observations(np.full(len(ids), new), ids, xy, self._velocity(new, xy), templates.edges(warps))
+        return found, correlations
 
     def _velocity(self, keyframe: int, xy: np.ndarray) -> np.ndarray:
         """The image velocity of the nearest track."""

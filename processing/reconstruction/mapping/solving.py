@@ -90,12 +90,11 @@ def _both_ways(
     lens = _best_start(keyframes[:TRIAL_KEYFRAMES], votes, expected_turn, prior)
     forward = _odometry(Map(keyframes, votes, lens), expected_turn, prior, lambda share: progress(0.3 * share))
     backward, last = Map(keyframes[::-1], votes, forward.lens), len(keyframes) - 1
-    _odometry(
-        backward,
-        lambda first, second: expected_turn(last - first, last - second),
-        prior,
-        lambda share: progress(0.3 + 0.3 * share),
-    )
+
+    def turn_backwards(first: int, second: int) -> np.ndarray:
+        return expected_turn(last - first, last - second)
+
+    _odometry(backward, turn_backwards, prior, lambda share: progress(0.3 + 0.3 * share))
     better = min(forward, backward, key=lambda run: misfits(run).mean())
     map = Map(keyframes, votes, better.lens)
     fuse(forward, backward, map)

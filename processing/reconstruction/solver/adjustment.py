@@ -69,9 +69,8 @@ class Fit:
         freedom = NOISE_CONFIDENCE + np.maximum(2 * np.bincount(points) - 3, 0)  # a point's position uses up three
         variances = totals / freedom
         hopelessness = 1 + variances / hopeless_noise**2
-        cost = (votes * freedom) @ np.log(
-            totals / expected / hopelessness * (1 + expected / freedom / hopeless_noise**2)
-        )
+        relative_errors = totals / expected / hopelessness * (1 + expected / freedom / hopeless_noise**2)
+        cost = (votes * freedom) @ np.log(relative_errors)
         return cls(float(cost), (votes / variances / hopelessness)[points] / (1 + squares), np.sqrt(variances))
 
 
@@ -178,9 +177,8 @@ class Adjustment:
         # Points move with their hosts, and are then solved again. That allows far longer steps than moving
         # them by the linear model does.
         coordinates = bundle.points.coordinates * [*(bundle.lens.focal_xy / lens.focal_xy), 1]
-        moved = replace(
-            bundle, world_from_camera=poses, points=Points(coordinates, bundle.points.hosts, poses), lens=lens
-        )
+        moved_points = Points(coordinates, bundle.points.hosts, poses)
+        moved = replace(bundle, world_from_camera=poses, points=moved_points, lens=lens)
         return self._with_better_points(moved, *moved.linearize())
 
 

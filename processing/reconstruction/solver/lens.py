@@ -51,9 +51,8 @@ class Lens:
     def with_intrinsics(self, intrinsics: np.ndarray, size_hw: tuple[int, int]) -> "Lens":
         """The inverse of `intrinsics`."""
         scale_xy = np.divide(self.size_hw, size_hw)[::-1]
-        return replace(
-            self, focal_xy=intrinsics.diagonal()[:2] * scale_xy, centre_xy=intrinsics[:2, 2] * scale_xy - 0.5
-        )
+        focal_xy, centre_xy = intrinsics.diagonal()[:2] * scale_xy, intrinsics[:2, 2] * scale_xy - 0.5
+        return replace(self, focal_xy=focal_xy, centre_xy=centre_xy)
 
     def turned_back(self) -> "Lens":
         """The lens of pictures that `np.rot90` turns into this lens's."""
@@ -93,13 +92,9 @@ class Lens:
 
     def moved(self, step: np.ndarray) -> "Lens":
         k1, k2_offset, k3 = (self.parameters() + step)[RADIAL]
-        return Lens(
-            self.size_hw,
-            self.focal_xy * np.exp(step[FOCAL]),
-            self.centre_xy + step[CENTRE] * max(self.size_hw),
-            np.array([k1, k2_offset + k1**2, *self.distortion[2:4], k3]),
-            self.readout_xy + step[READOUT],
-        )
+        focal_xy, centre_xy = self.focal_xy * np.exp(step[FOCAL]), self.centre_xy + step[CENTRE] * max(self.size_hw)
+        distortion = np.array([k1, k2_offset + k1**2, *self.distortion[2:4], k3])
+        return Lens(self.size_hw, focal_xy, centre_xy, distortion, self.readout_xy + step[READOUT])
 
 
 @dataclass(frozen=True)

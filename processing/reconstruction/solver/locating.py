@@ -65,13 +65,9 @@ def locate_by_ransac(points: Points, lens: Lens, seen: Observations) -> tuple[np
     origin, inverse_depths = points.world_from_host[points.hosts[0]], points.coordinates[:, 2]
     unit = float(inverse_depths.mean()) or 1.0
     positions = points.in_camera(origin) / (inverse_depths / unit).clip(1e-3)[:, None]
+    rays, max_error = lens.rays(seen.xy)[:, :2].copy(), MAX_ERROR / lens.focal
     is_found, turn, step, _ = cv2.solvePnPRansac(
-        positions,
-        lens.rays(seen.xy)[:, :2].copy(),
-        np.eye(3),
-        np.zeros(4),
-        reprojectionError=MAX_ERROR / lens.focal,
-        flags=cv2.SOLVEPNP_AP3P,
+        positions, rays, np.eye(3), np.zeros(4), reprojectionError=max_error, flags=cv2.SOLVEPNP_AP3P
     )
     if not (is_found and np.isfinite([turn, step]).all()):
         return origin, np.zeros(len(seen), bool)

@@ -35,9 +35,8 @@ def solve_pose_graph(
     world_from_camera: np.ndarray, usual_inverse_depths: np.ndarray, edges: list[Edge]
 ) -> tuple[np.ndarray, np.ndarray]:
     """New poses, and the factor by which lengths grow around each keyframe. The first keyframe stays as it is."""
-    first, second, relative, scale, weight, scale_weight = map(
-        np.array, zip(*(vars(edge).values() for edge in edges), strict=True)
-    )
+    columns = zip(*(vars(edge).values() for edge in edges), strict=True)
+    first, second, relative, scale, weight, scale_weight = map(np.array, columns)
     identity = eye_array(len(world_from_camera), format="csr")
     differences = (identity[second] - identity[first])[:, 1:]
 

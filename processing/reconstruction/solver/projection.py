@@ -49,9 +49,8 @@ class Observations:
 
     @staticmethod
     def concatenate(parts: list["Observations"]) -> "Observations":
-        return Observations(
-            *(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True))
-        )
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Observations(*map(np.concatenate, columns))
 
 
 def errors(world_from_camera: np.ndarray, points: Points, lens: Lens, seen: Observations) -> np.ndarray:

@@ -105,14 +105,10 @@ def _reduce(
             pose_size = POSE_SIZE if slots[n] >= 0 else 0
             for i in range(pose_size + lens_size):
                 is_pose = i < pose_size
-                place, column = (
-                    (pose_place + i, POSE + i) if is_pose else (lens_place + i - pose_size, LENS + i - pose_size)
-                )
-                row, by_x, by_y = (
-                    unknowns[place],
-                    weights[n] * jacobians[n, 0, column],
-                    weights[n] * jacobians[n, 1, column],
-                )
+                place = pose_place + i if is_pose else lens_place + i - pose_size
+                column = POSE + i if is_pose else LENS + i - pose_size
+                row = unknowns[place]
+                by_x, by_y = weights[n] * jacobians[n, 0, column], weights[n] * jacobians[n, 1, column]
                 gradient[row] += by_x * errors[n, 0] + by_y * errors[n, 1]
                 curvature[row] += by_x * jacobians[n, 0, column] + by_y * jacobians[n, 1, column]
                 for j in range(3):

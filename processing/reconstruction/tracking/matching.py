@@ -29,9 +29,8 @@ def detect(picture: Picture) -> Features:
     # The low threshold finds something on bare walls; elsewhere the strongest features win anyway.
     sift = cv2.SIFT.create(NUM_FEATURES, contrastThreshold=0.01, enable_precise_upscale=True)
     keypoints, descriptors = sift.detectAndCompute(picture.equalised, None)
-    return Features(
-        np.array([keypoint.pt for keypoint in keypoints], np.float32).reshape(-1, 2), _as_bytes(descriptors)
-    )
+    xy = np.array([keypoint.pt for keypoint in keypoints], np.float32).reshape(-1, 2)
+    return Features(xy, _as_bytes(descriptors))
 
 
 def describe(picture: Picture, xy: np.ndarray) -> Features:

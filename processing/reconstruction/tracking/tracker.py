@@ -199,8 +199,6 @@ def _finished(state: _State, following: _State) -> TrackedFrame:
     onward[np.searchsorted(state.ids, following.ids)] = following.motion
     velocity = np.where(np.isnan(onward), state.motion, (state.motion + onward) / 2)
     velocity = np.nan_to_num(np.where(np.isnan(velocity), onward, velocity))
-    edges, picture = (
-        state.templates.edges(state.warps),
-        state.picture.pack() if state.is_keyframe and len(state.ids) >= MIN_MATCHES else None,
-    )
+    edges = state.templates.edges(state.warps)
+    picture = state.picture.pack() if state.is_keyframe and len(state.ids) >= MIN_MATCHES else None
     return TrackedFrame(state.ids, state.xy, velocity.astype(np.float16), edges.astype(np.float16), picture)

@@ -46,6 +46,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def run_check(args: argparse.Namespace) -> int:
+    from ..processing.datasets.manifest import describe_unused
     from ..recipes.data.checking import check_data
 
     report = check_data(args.data)
@@ -53,7 +54,7 @@ def run_check(args: argparse.Namespace) -> int:
         print(json.dumps(report._asdict()))
     else:
         lines = [f"{count:>9,} {kind}" for kind, count in (report.rows | {"bad": len(report.bad_rows)}).items()]
-        print(*lines, *report.remarks(), *report.bad_rows, sep="\n")
+        print(*lines, *describe_unused(set(report.unused_columns)), *report.bad_rows, sep="\n")
     return int(bool(report.bad_rows))
 
 

@@ -81,9 +81,8 @@ def run_pose(args: argparse.Namespace) -> None:
     from ..eval.pose.benchmark import METRICS, evaluate_poses
 
     method = args.frames, args.stride, args.fit, not args.se3, args.refine
-    path, settings, figures = evaluate_poses(
-        args.protocol, args.data, args.model, *method, args.out, args.plot, **model_options(args)
-    )
+    inputs = args.protocol, args.data, args.model
+    path, settings, figures = evaluate_poses(*inputs, *method, args.out, args.plot, **model_options(args))
     print(f"Wrote {path}", file=sys.stderr)
     if args.json:
         return _show(figures, as_json=True)

@@ -41,9 +41,8 @@ def known_wordings(processor: CambrianPProcessor) -> list[str]:
 
 
 def model_limits(config: CambrianPConfig, processor: CambrianPProcessor, num_frames: int | None = None) -> list[str]:
-    limits = [
-        f"Answers draw on {num_frames or processor.num_frames} evenly spread frames, without sound, and can be wrong."
-    ]
+    num_frames = num_frames or processor.num_frames
+    limits = [f"Answers draw on {num_frames} evenly spread frames, without sound, and can be wrong."]
     if processor.known_questions:
         limits.append(
             f"It is a small model for generated rooms, and knows only {len(known_wordings(processor))} kinds of "
@@ -51,11 +50,10 @@ def model_limits(config: CambrianPConfig, processor: CambrianPProcessor, num_fra
         )
     if not config.gives_poses:
         return [*limits, "It has no trained pose head, so it gives no camera path."]
-    limits.append(
-        "Positions are in metres, as far as the model can judge them from pictures."
-        if config.is_metric
-        else "Positions are not in metres: their scale is arbitrary."
-    )
+    if config.is_metric:
+        limits.append("Positions are in metres, as far as the model can judge them from pictures.")
+    else:
+        limits.append("Positions are not in metres: their scale is arbitrary.")
     if config.trained_frames:
         apart = f", up to {config.trained_spacing:.2g} s apart" if config.trained_spacing else ""
         limits.append(

@@ -195,9 +195,8 @@ class CambrianP:
         """The model's own path, on frames as far apart as it was trained on. Refining starts from it."""
         source = open_video(video)
         # Refining finds the cuts itself. Searching here decodes every frame, which pays only to keep metres right.
-        parts = self.stream(fit).follow(
-            source, self._rough_indices(source), False, cuts and self.model.config.is_metric
-        )
+        cuts = cuts and self.model.config.is_metric
+        parts = self.stream(fit).follow(source, self._rough_indices(source), live=False, cuts=cuts)
         return Trajectory.concatenate(list(parts))
 
     def iter_poses(

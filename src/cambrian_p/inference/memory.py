@@ -88,10 +88,8 @@ def place(needs: Needs, device: str, num_frames: int) -> Placement:
         _check_fits(needs, needs.weights, sum(gpus.values()))
         _check_frames(needs, num_frames, (sum(gpus.values()) - needs.weights) / len(gpus), "cuda")
     _check_fits(needs, needs.weights + working, sum(budgets.values()) + working + main_memory)
-    logger.warning(
-        "With %d frames, %.1f GB of %s do not fit the GPU and stay in main memory, which is slow; %s.",
-        *(num_frames, excess / 1e9, needs.name, needs.advice),
-    )
+    message = "With %d frames, %.1f GB of %s do not fit the GPU and stay in main memory, which is slow; %s."
+    logger.warning(message, num_frames, excess / 1e9, needs.name, needs.advice)
     return Placement("auto", {**budgets, "cpu": main_memory})
 
 
@@ -131,10 +129,8 @@ def _check_frames(needs: Needs, num_frames: int, free: float, device_type: str) 
     """Only on a GPU, since main memory can swap."""
     if device_type == "cuda" and (needed := needs.working(num_frames)) > free:
         fitting = frames_that_fit(needs.sizes, needs.dtype, device_type, free, num_frames)
-        fewer = (
-            f"about {fitting} frames fit, so give that as {FRAMES_OPTION} (--window for poses), or " if fitting else ""
-        )
+        fewer = f"about {fitting} frames fit, so give that as {FRAMES_OPTION} (--window for poses), or "
         raise MemoryError(
             f"{needs.name} needs {needed / 1e9:.1f} GB beside its weights for {num_frames} frames, and "
-            f"{free / 1e9:.1f} GB are left; {fewer}{needs.advice}."
+            f"{free / 1e9:.1f} GB are left; {fewer if fitting else ''}{needs.advice}."
         )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import DynamicCache, GenerationConfig
+from transformers.utils import ModelOutput
 
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.prompts import Prompt
@@ -41,16 +42,8 @@ class VideoPrefix:
         positions = self.model.positions(types, None, torch.cat(grids) if grids else None) + self.next_position
         with ExitStack() as on_failure:  # an interrupted pass would leave some layers' caches ahead of the others
             on_failure.callback(self._rewind, len(self))
-            output = self.model(
-                input_ids,
-                mm_token_type_ids=types,
-                position_ids=positions,
-                visual_features=torch.cat([visual.features for visual in visuals]),
-                cache=self.cache,
-                use_cache=True,
-                output_poses=False,
-                logits_to_keep=torch.zeros(0, dtype=torch.long),
-            )
+            features, no_logits = torch.cat([visual.features for visual in visuals]), torch.zeros(0, dtype=torch.long)
+            output = self._run(input_ids, positions, no_logits, mm_token_type_ids=types, visual_features=features)
             on_failure.pop_all()
         self.next_position = int(positions.max()) + 1
         return output.camera_states
@@ -82,8 +75,11 @@ class VideoPrefix:
         tokens = torch.from_numpy(prompt.input_ids[None, len(self) :]).to(self.model.device)
         positions = self.next_position + torch.arange(tokens.shape[1], device=tokens.device)[None]
         with self._rewound():
-            output = self.model(tokens, position_ids=positions, cache=self.cache, use_cache=True, logits_to_keep=1)
-        return output.logits[0, -1]
+            return self._run(tokens, positions, logits_to_keep=1).logits[0, -1]
+
+    def _run(self, input_ids: Tensor, positions: Tensor, logits_to_keep: int | Tensor, **inputs: Any) -> ModelOutput:
+        inputs |= {"position_ids": positions, "logits_to_keep": logits_to_keep}
+        return self.model(input_ids, cache=self.cache, use_cache=True, output_poses=False, **inputs)
 
     @contextmanager
     def _rewound(self) -> Iterator[None]:
@@ -120,14 +116,7 @@ class VideoPrefix:
             if len(endings) > 1:
                 visible = ((key_owners == owners[:, None]) | (key_owners < 0)).tril(len(key_owners) - len(owners))
                 mask = torch.where(visible, 0.0, torch.finfo(model.dtype).min).to(model.dtype)[None, None]
-            logits = model(
-                tokens[None],
-                attention_mask=mask,
-                position_ids=(self.next_position + offsets)[None],
-                cache=self.cache,
-                use_cache=True,
-                logits_to_keep=last,
-            ).logits[0]
+            logits = self._run(tokens[None], (self.next_position + offsets)[None], last, attention_mask=mask).logits[0]
             scores = processors(generated, logits.to(device, torch.float32))
             chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0] if config.do_sample else scores.argmax(-1)
 

@@ -28,9 +28,8 @@ def read_transforms(file: Path) -> PosedClip:
     if values["size_hw"] is not None:
         intrinsics = resized_intrinsics(intrinsics, values["size_hw"], frames)
     depth = depth_reader(lambda index: folder / records[index].get("depth_file_path", ""), 1000)
-    return posed_clip(
-        "transforms", frames, inverse(values["world_from_camera"]), intrinsics, values["is_metric"], depth=depth
-    )
+    camera_from_world = inverse(values["world_from_camera"])
+    return posed_clip("transforms", frames, camera_from_world, intrinsics, values["is_metric"], depth=depth)
 
 
 def find_colmap(path: Path) -> Reader | None:
