@@ -57,6 +57,17 @@ def test_a_stored_manifest_has_its_three_kinds_of_row(capsys):
     assert all(f"1 {kind}" in report for kind in ("joint", "pose-only", "QA-only")), report
 
 
+def test_a_stored_annotation_folder_is_resumed_whole_and_trains(copy, capsys):
+    folder = copy / "annotation" / "posed"
+    stored = {file: file.read_bytes() for file in (folder / "manifest.jsonl", *folder.glob("poses/*"))}
+    assert main(["annotate", "annotation/videos", "--out", str(folder), "--screen", "none"]) == 0
+    assert "[1/" not in capsys.readouterr().err  # no clip was done again
+    assert {file: file.read_bytes() for file in stored} == stored
+    assert main(["data", "check", str(folder), "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert (rows["joint"], rows["QA-only video"]) == (1, 1)
+
+
 def test_stored_results_are_compared_and_their_log_is_not_trusted(copy, capsys):
     """That log names its videos, and says nothing of their content."""
     log = copy / "results.log/process-0.jsonl"
@@ -81,6 +92,11 @@ def test_stored_results_are_compared_and_their_log_is_not_trusted(copy, capsys):
             "trajectory.json has trajectory",
         ),
         ("manifest.jsonl", ["data", "check", "manifest.jsonl"], "manifest.jsonl, line 1: manifest"),
+        (
+            "annotation/posed/annotate.json",
+            ["annotate", "annotation/videos", "--out", "annotation/posed", "--screen", "none"],
+            "posed has annotation",
+        ),
         ("results.json", ["eval", "compare", "results.json", "results.json"], "results.json has results"),
     ],
 )
