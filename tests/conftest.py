@@ -16,12 +16,15 @@ def pytest_addoption(parser):
     parser.addoption("--real-data", type=Path, default=REAL_DATA, help="the folder of third-party sequences")
     parser.addoption("--require-real-data", action="store_true", help="fail, not skip, without that folder")
     parser.addoption("--require-browser", action="store_true", help="fail, not skip, without chromium on the PATH")
+    parser.addoption("--slow", action="store_true", help="also run the longest tests")
     parser.addoption("--released", action="store_true", help="download and run the authors' 7B checkpoint")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("slow; run with --slow")
     if item.get_closest_marker("released") and not item.config.getoption("--released"):
         pytest.skip("downloads 16 GB; run with --released")
 

@@ -46,8 +46,13 @@ def _flatten(module: str) -> tuple[str, list[str]]:
         raise ImportError(f"{module} cannot be saved with a checkpoint, since its source was not found.")
     source = Path(spec.origin).read_text(encoding="utf-8")
     lines, imported = source.split("\n"), []
-    imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    nodes = list(ast.walk(ast.parse(source)))
+    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    type_blocks = [node for node in nodes if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"]
     for node in sorted(imports, key=lambda node: -node.lineno):  # from the last, so that line numbers stay valid
+        if any(node in block.body for block in type_blocks):  # transformers would demand that it is installed
+            lines[node.lineno - 1 : node.end_lineno] = [" " * node.col_offset + "pass"]
+            continue
         if isinstance(node, ast.Import):
             if any(alias.name.partition(".")[0] == PACKAGE for alias in node.names):
                 raise ImportError(f"{spec.origin}, line {node.lineno}: write this import as `from module import name`.")

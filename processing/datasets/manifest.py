@@ -47,17 +47,13 @@ def records_at(path: Path) -> tuple[Iterable[tuple[str, Any]], Path]:
     """Those of a manifest, of a folder that has one, or of the sequences in a folder; and where their paths start."""
     if not path.exists():
         raise FileNotFoundError(f"{path}: no such manifest or data set folder; correct the path (see docs/data.md).")
-    if path.is_file() and _is_sequence(path):
+    if path.is_file() and (path.suffix.lower() in (*VIDEO_SUFFIXES, ".npz") or path.name.startswith("transforms")):
         return [(str(path), {"video": path.name})], path.parent
     if manifest := path if path.is_file() else first_existing(path, *PUBLISHED_NAMES):
         return manifest_records(manifest), manifest.parent
     if not (found := list(find_posed_clips(path))):
         raise ValueError(f"{path} holds neither a manifest nor a posed sequence in a known layout; see docs/data.md.")
     return ((str(clip), {"video": os.path.relpath(clip, path)}) for clip in found), path
-
-
-def _is_sequence(file: Path) -> bool:
-    return file.suffix.lower() in (*VIDEO_SUFFIXES, ".npz") or file.name.startswith("transforms")
 
 
 def parse_row(record: object, root: str, unused: set[str] | None = None) -> Row:

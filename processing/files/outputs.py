@@ -21,7 +21,7 @@ def check_output(
             raise FileExistsError(f"{path} is an input of this command; choose another name for the output.")
         if path.suffix.lower() in IMAGE_SUFFIXES and given.is_dir() and path.resolve().parent == given.resolve():
             raise ValueError(f"{path} would become one of the frames in {given}; choose a place outside that folder.")
-    folder = next(parent for parent in (path.absolute() / "child").parents if parent.is_dir() or _blocks(parent, path))
+    folder = path if path.is_dir() else next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise PermissionError(f"{path} cannot be written, as {folder} is not a writable folder; choose another.")
     if path.exists() and not _is_empty(path) and not is_earlier_output(path):
@@ -90,11 +90,6 @@ def new_folder(folder: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):  # it is not empty if another run holds it
             workplace.rmdir()
-
-
-def _blocks(parent: Path, path: Path) -> bool:
-    """Whether a file stands where one of the path's folders should."""
-    return parent != path.absolute() and parent.exists()
 
 
 def _is_empty(path: Path) -> bool:

@@ -160,6 +160,7 @@ metric_list: [{metric: exact_match, aggregation: mean, higher_is_better: true}]
 """
 
 
+@pytest.mark.slow
 def test_real_smolvlm_gives_the_same_answers_through_both_routes(tmp_path):
     def run(*command):
         result = subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, capture_output=True, text=True)

@@ -152,6 +152,7 @@ def find_cuts(source):
     return [index for index, is_cut in with_cuts(source, range(len(source)), lambda index, _: index) if is_cut]
 
 
+@pytest.mark.slow
 def test_real_cuts_are_found_and_marked(real_data, checkpoints, tmp_path):
     bikes, cuts = real_data / "videos/bikes_scene_cuts.mp4", [30, 76, 137, 187, 242]
     assert find_cuts(open_video(bikes)) == cuts

@@ -61,3 +61,8 @@ def test_a_checkpoint_carries_no_plots_readers_or_training_code():
     assert all(model[name] == processor[name] for name in model.keys() & processor.keys())
     words = ("plotting", "reading", "tables", "augmentation", "pose_sampling", "prefix", "cpu_layers", "settings")
     assert [name for name in model | processor if any(word in name for word in words)] == []
+
+
+def test_an_import_for_type_checkers_is_not_required_of_the_user(package):
+    entry = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from matplotlib import figure\n"
+    assert "matplotlib" not in package(entry)["entry.py"]

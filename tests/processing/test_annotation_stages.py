@@ -65,6 +65,7 @@ def test_a_camera_that_stays_in_place_gets_no_path(tmp_path, kind):
 
 
 @pytest.mark.parametrize("focal", [None, 580])
+@pytest.mark.slow
 def test_a_path_that_a_wrong_lens_has_bent_is_rejected(real_data, tmp_path, monkeypatch, focal):
     """EuRoC's barrel distortion, left out, gives a path that is 40% off with errors of under a pixel."""
     source = open_video(real_data / "walks/euroc_mh05.mp4")

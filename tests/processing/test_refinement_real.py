@@ -19,7 +19,9 @@ def nano():
         ("walks/tum_fr1_xyz.mp4", "walks/tum_fr1_xyz.tum", 0.05, 517),  # 0.0093 m
         ("walks/euroc_mh05.mp4", "walks/euroc_mh05.tum", 0.015, 458),
         ("walks/kitti_07.mp4", "walks/kitti_07.tum", 0.007, 707),
-        ("videos/indoor_walkthrough_hololens.mp4", "hololens/000/poses.txt", 0.02, 496),
+        pytest.param(
+            "videos/indoor_walkthrough_hololens.mp4", "hololens/000/poses.txt", 0.02, 496, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_videos(real_data, nano, video, poses, bound, focal):
@@ -32,12 +34,14 @@ def test_videos(real_data, nano, video, poses, bound, focal):
 @pytest.mark.parametrize(
     ("folder", "bound"), [("tartanair/indoor_sample", 0.03), ("instant_ngp/fox", 0.01), ("colmap/lund_door", 0.01)]
 )
+@pytest.mark.slow
 def test_bare_walls_and_photographs(real_data, nano, folder, bound):
     clip = read_posed_clip(real_data / folder)
     path = nano.poses(clip.frames)
     assert path.is_measured.mean() > 0.95 and relative_ate(clip.trajectory(), path) < bound
 
 
+@pytest.mark.slow
 def test_fast_blurred_turns(real_data, nano):
     folder = real_data / "tum_rgbd/rgbd_dataset_freiburg1_rpy"
     truth, path = read_posed_clip(folder).trajectory(), nano.poses(folder / "rgb")

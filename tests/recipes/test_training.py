@@ -248,6 +248,7 @@ def takes_steps_from_scratch(name, folder):
     assert json.loads((folder / "trainer_state.json").read_text())["log_history"][0]["depth_loss"] > 0
 
 
+@pytest.mark.slow
 def test_a_built_in_recipe_runs_on_two_processes(backbones, manifest, tmp_path):
     small = {
         "model_name_or_path": backbones["qwen3_vl"],
