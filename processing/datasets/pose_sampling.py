@@ -59,14 +59,14 @@ def covisibility_walk(
     for _ in range(5):
         if len(best) == num_frames or not unseen.any():
             break
-        walk = [rng.choice(np.flatnonzero(unseen))]
+        walk = [int(rng.choice(np.flatnonzero(unseen)))]
         trail = walk.copy()
         while trail and len(walk) < num_frames:
             unseen[trail[-1]] = False
             row = frames[trail[-1]]
             score = (overlap[row, frames] + overlap[frames, row]) / 2 / (overlap[row, row] + 1e-8)
             if len(neighbours := np.flatnonzero(unseen & (score > threshold))):
-                walk.append(rng.choice(neighbours))
+                walk.append(int(rng.choice(neighbours)))
                 trail.append(walk[-1])
             else:
                 trail.pop()
