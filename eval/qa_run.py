@@ -49,7 +49,7 @@ def evaluate_qa(
     tokens = max_new_tokens or (None if questions.tasks else ANSWER_TOKENS)
     settings = questions.description | {"model": described, "limit": limit}
     settings["protocol"] = vars(protocol) | {"max_new_tokens": tokens, "decoding": "greedy"}
-    settings["frames_as"] = "separate images" if loaded.processor.family.startswith("qwen") else "a video"
+    settings["frames_as"] = loaded.processor.layout.sends_frames_as
     with ExitStack() as stack:
         claim = results_file(path, default_stem(model, benchmark), settings)
         path = in_main_process(lambda: stack.enter_context(claim))

@@ -17,7 +17,8 @@ class CambrianPConfig(PreTrainedConfig):
 
     Args:
         vlm_config: The backbone. `llava_onevision` stands for the released SigLIP + Qwen2 family.
-        pooled_side: That family pools each frame to this many tokens a side.
+        backbone_family: Names the family where that is not the backbone's `model_type`, as for stock LLaVA-OneVision.
+        pooled_side: The released family pools each frame to this many tokens a side.
         num_text_tokens: Ids from here on are padding rows of the vocabulary, and are never generated.
         has_pose_head: Whether camera tokens and a head exist.
         pose_head_trained: Poses are returned only if this is set. The trainer sets it.
@@ -38,6 +39,7 @@ class CambrianPConfig(PreTrainedConfig):
 
     vlm_config: Any = None
     format_version: int = FORMAT_VERSION
+    backbone_family: str | None = None
     pooled_side: int = 8
     num_text_tokens: int | None = None
     has_pose_head: bool = True
@@ -67,6 +69,10 @@ class CambrianPConfig(PreTrainedConfig):
         if self.pose_hidden_size is None:
             head_size = math.ceil(self.get_text_config().hidden_size / self.pose_num_heads)
             self.pose_hidden_size = min(2048, head_size * self.pose_num_heads)
+
+    @property
+    def family(self) -> str:
+        return self.backbone_family or self.vlm_config.model_type
 
     @property
     def gives_poses(self) -> bool:

@@ -90,6 +90,9 @@ class PoseGenerationMixin(GenerationMixin):
             kwargs.pop("visual_features", None)
         kwargs |= {"inputs_embeds": inputs_embeds, "is_first_iteration": is_first_iteration}
         inputs = super().prepare_inputs_for_generation(input_ids, **kwargs)
+        if isinstance(inputs.get("attention_mask"), dict) and kwargs.get("visual_features") is not None:
+            # For a static cache upstream has made plain causal masks, but a family's images may need their own.
+            inputs["attention_mask"] = kwargs.get("attention_mask")
         return inputs | {"output_poses": False}
 
     def _update_model_kwargs_for_generation(

@@ -13,7 +13,7 @@ from transformers.utils import ModelOutput, can_return_tuple
 from .attention import BLOCKS, Packing, packed_positions
 from .auxiliary import DepthHead, MotionProbe
 from .backbones import BACKBONES
-from .backbones.base import PIXEL_INPUTS
+from .backbones.base import PIXEL_INPUTS, Tokens
 from .checkpoints.loading import CheckpointMixin
 from .checkpoints.released import UNUSED_TENSORS
 from .configuration_cambrian_p import CambrianPConfig
@@ -71,13 +71,12 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
     _supports_attention_backend = True
     _can_compile_fullgraph = True
     _skip_keys_device_placement = ["cache"]
-    _keys_to_ignore_on_load_unexpected = [UNUSED_TENSORS]
     pose_window: int | None = None  # the most frames in one pass for poses, if not as many as in training
 
     def __init__(self, config: CambrianPConfig) -> None:
         super().__init__(config)
         text = config.get_text_config()
-        self.backbone = BACKBONES[config.vlm_config.model_type](config)
+        self.backbone = BACKBONES[config.family](config)
         self.model = self.backbone.build()
         self.lm_head = nn.Linear(text.hidden_size, text.vocab_size, bias=False)
         self._tied_weights_keys = {"lm_head.weight": f"model.{self.backbone.language}.embed_tokens.weight"}
@@ -89,6 +88,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         if config.has_motion_probe:
             self.motion_probe = MotionProbe(text.hidden_size)
         self._no_split_modules = ["PoseHead", *self.backbone.unsplittable]
+        self._keys_to_ignore_on_load_unexpected = [UNUSED_TENSORS, *self.backbone.ignored_tensors]
         if not config.pose_head_trained:
             self._keys_to_ignore_on_load_missing = [rf"^{name}\." for name in POSE_MODULES]
         self.post_init()
@@ -129,8 +129,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
 
     @property
     def takes_packed_rows(self) -> bool:
-        text = self.config.get_text_config()
-        return text._attn_implementation == BLOCKS and not vars(text).get("use_sliding_window")
+        return self.config.get_text_config()._attn_implementation == BLOCKS and self.backbone.has_plain_attention
 
     def get_input_embeddings(self) -> nn.Module:
         return self.language_model.get_input_embeddings()
@@ -215,8 +214,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         supervision = pose_supervision or PoseSupervision(kwargs)
         is_supervised = labels is not None or supervision.labels is not None
         has_visuals = pixel_values is not None or visual_features is not None
-        types = mm_token_type_ids
-        if types is None or not has_visuals:
+        if (types := mm_token_type_ids) is None or not has_visuals:
             types = self.token_types(input_ids, inputs_embeds, has_visuals)
         # A decoding step has no tokens to find, and so compiles to one graph.
         indices = TokenIndices.find(types, labels) if has_visuals or is_supervised else TokenIndices.empty(types)
@@ -230,24 +228,28 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
 
         if pixel_values is not None:
             visual_features = self.encode(pixel_values, **layout)
-        kwargs |= self._embed(input_ids, inputs_embeds, types, indices, visual_features, is_supervised)
+        embeds, features = self._embed(input_ids, inputs_embeds, types, indices, visual_features, is_supervised)
+        tokens = Tokens(input_ids, types.to(embeds.device), embeds, features, attention_mask, cache)
+        kwargs.update(inputs_embeds=embeds, attention_mask=attention_mask, position_ids=position_ids.to(embeds.device))
         kwargs["use_cache"] = False if is_supervised and use_cache is None else use_cache
-        position_ids = position_ids.to(kwargs["inputs_embeds"].device)
-        states = self.language_model(attention_mask=attention_mask, position_ids=position_ids, cache=cache, **kwargs)
+        states = self.language_model(cache=cache, **kwargs | self.backbone.language_inputs(self.model, tokens))
 
         hidden = states.last_hidden_state
         fields = {key: states.get(key) for key in ("cache", "hidden_states", "attentions")}
         if labels is None:
             kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep.to(hidden.device)
-            fields["logits"] = self.lm_head(hidden[:, kept])
+            fields["logits"] = self._logits(hidden[:, kept])
         else:
-            fields["logits"] = self.lm_head(hidden.flatten(0, 1)[indices.labelled.to(hidden.device)])
+            fields["logits"] = self._logits(hidden.flatten(0, 1)[indices.labelled.to(hidden.device)])
             fields["text_loss"] = cross_entropy_loss(fields["logits"], indices.targets, num_items_in_batch)
         fields |= self._pose_outputs(hidden, indices, output_poses, has_labels=supervision.labels is not None)
         if is_supervised:
             text_loss = fields.get("text_loss", hidden.new_zeros((), dtype=torch.float32))
             fields |= compute_losses(self, states, fields.get("pose_encodings"), supervision, text_loss)
         return CambrianPOutput(**fields)
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        return self.backbone.finish_logits(self.lm_head(hidden))
 
     def _positions_after(self, cache: Cache | None, types: Tensor, mask: Tensor | None, grids: Tensor | None) -> Tensor:
         positions = self.positions(types, mask, grids)
@@ -260,6 +262,8 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
 
     def _packed_inputs(self, positions: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
         """Positions that restart in each row, and a dummy mask that stops transformers from building a full one."""
+        if not self.backbone.has_plain_attention:
+            raise ValueError("Packed rows would see each other in this model's recurrent or sliding layers; pad them.")
         if not self.takes_packed_rows:
             raise ValueError(f"Packed rows would see each other; load with attn_implementation={BLOCKS!r}.")
         return packed_positions(positions, packing), positions.new_ones(1, 1, 1, 1, dtype=torch.bool)
@@ -272,8 +276,8 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
         indices: TokenIndices,
         features: Tensor | None,
         is_supervised: bool,
-    ) -> dict[str, Any]:
-        """The language model's inputs: text embeddings, with the visual features and camera tokens filled in."""
+    ) -> tuple[Tensor, Tensor | None]:
+        """Text embeddings with the visual features and camera tokens filled in, and those features."""
         blank = None
         if features is None and is_supervised:
             # Distributed training hangs, or mixes gradients up, unless every rank uses every weight in the same order.
@@ -282,7 +286,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
             features = blank[:0]
         embeds = self.get_input_embeddings()(input_ids) if embeds is None else embeds
         if features is None:
-            return {"inputs_embeds": embeds}
+            return embeds, None
         if blank is not None:
             embeds = embeds + 0 * blank.sum().to(embeds)
         types, features = types.to(embeds.device), features.to(embeds)
@@ -298,8 +302,7 @@ class CambrianPForConditionalGeneration(CheckpointMixin, PreTrainedModel, PoseGe
             flat = flat.index_copy(0, cameras, tokens.to(embeds))
         elif indices.frames:
             raise ValueError("This model has no camera tokens; process the video with camera_tokens=False.")
-        family_inputs = self.backbone.language_inputs(features, types == TokenType.VISUAL)
-        return {"inputs_embeds": flat.view_as(embeds), **family_inputs}
+        return flat.view_as(embeds), features
 
     def _pose_outputs(
         self, hidden: Tensor, indices: TokenIndices, output_poses: bool | None, has_labels: bool

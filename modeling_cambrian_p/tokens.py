@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
 
 IGNORED_LABEL = -100
 
@@ -57,3 +60,30 @@ def plan_tiling(size_hw: tuple[int, int], canvases_wh: list[list[int]], tile: in
     if excess > 1.1:
         rows, columns = int(rows // excess), int(columns // excess)
     return Tiling((canvas_height, canvas_width), margin, (rows, columns))
+
+
+class Text(NamedTuple):
+    """Words that are never read as special tokens."""
+
+    text: str
+    is_answer: bool = False
+
+
+class Slots(NamedTuple):
+    """Positions that the model fills with features."""
+
+    type: TokenType
+    length: int
+
+
+Piece = str | Text | Slots  # a bare string comes from a template, and its special tokens count
+
+
+class VideoOutline(NamedTuple):
+    """All that decides a video's tokens. It has no pixels, so it also describes frames that are already encoded."""
+
+    name: str  # for error messages
+    times: np.ndarray  # of the frames, in seconds since the video began
+    grid: tuple[int, int]  # a frame's rows and columns of tokens
+    camera_tokens: bool
+    duration: float = 0.0  # only prompts without camera tokens state it

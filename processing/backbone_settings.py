@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from transformers import AutoImageProcessor, AutoTokenizer, ProcessorMixin, SiglipImageProcessor
-from transformers.models.smolvlm.processing_smolvlm import DEFAULT_CHAT_TEMPLATE as SMOLVLM_TEMPLATE
 from transformers.utils import cached_file
 
+from ..modeling_cambrian_p.backbones import BACKBONES, RELEASED_FAMILY
+from ..modeling_cambrian_p.backbones.siglip_qwen import SiglipQwenLayout
 from ..modeling_cambrian_p.checkpoints.configs import hub_kwargs, load_config
 from ..modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
-from .layouts import QwenVLLayout, SiglipQwenLayout
 
-QWEN_TOKENS_A_SIDE = 14
 # These were trained without the script that records a frame count.
 FRAMES_ON_THE_HUB = {
     f"nyu-visionx/Cambrian-P-7B-{name}": n for name, n in (("Mix-MA", 64), ("32f", 32), ("Mix-3R", 32))
@@ -25,7 +24,7 @@ def siglip_qwen_settings(config: CambrianPConfig, as_released: bool) -> dict[str
     return {
         "image_processor": SiglipImageProcessor(size={"height": size, "width": size}),
         "chat_template": SiglipQwenLayout.chat_template,
-        "family": "llava_onevision",
+        "family": RELEASED_FAMILY,
         "frame_size": size,
         "layout_settings": {
             "token_size": size / config.pooled_side,
@@ -38,25 +37,21 @@ def siglip_qwen_settings(config: CambrianPConfig, as_released: bool) -> dict[str
 
 def backbone_settings(name: str | Path, **kwargs: Any) -> dict[str, Any]:
     config, hub = load_config(name, **kwargs), hub_kwargs(kwargs)
-    family, vision = config.vlm_config.model_type, config.vlm_config.vision_config
     tokenizer = AutoTokenizer.from_pretrained(name, **hub)
-    settings = {"tokenizer": tokenizer, "family": family, "camera_tokens": config.has_pose_head}
+    settings = {"tokenizer": tokenizer, "family": config.family, "camera_tokens": config.has_pose_head}
     settings["max_length"] = config.get_text_config().max_position_embeddings
-    if family == "llava_onevision":
+    if config.family == RELEASED_FAMILY:
         frames = _released_frames(name, config.pooled_side, **hub)
         return settings | siglip_qwen_settings(config, as_released=True) | {"num_frames": frames, "pose_fit": "crop"}
 
+    layout = BACKBONES[config.family].layout
+    template = ProcessorMixin.get_processor_dict(name, **hub)[0].get("chat_template") or tokenizer.chat_template
+    settings["chat_template"] = template if "video" in str(template) else layout.chat_template
     settings["image_processor"] = AutoImageProcessor.from_pretrained(name, **hub)
-    if family == "smolvlm":
-        token_size = vision.patch_size * config.vlm_config.scale_factor
-        settings |= {"chat_template": SMOLVLM_TEMPLATE, "frame_size": vision.image_size, "num_frames": 16}
-    else:
-        token_size = vision.patch_size * vision.spatial_merge_size
-        template = ProcessorMixin.get_processor_dict(name, **hub)[0].get("chat_template") or tokenizer.chat_template
-        if "video_pad" not in str(template):
-            template = QwenVLLayout.chat_template
-        settings |= {"chat_template": template, "frame_size": QWEN_TOKENS_A_SIDE * token_size}
-    return settings | {"layout_settings": {"token_size": token_size}}
+    settings |= layout.defaults(config.vlm_config)
+    if not settings["chat_template"]:
+        raise ValueError(f"{name} has no chat template that takes a video; use its instruction-tuned checkpoint.")
+    return settings
 
 
 def _released_frames(name: str | Path, pooled_side: int, **hub: Any) -> int:

@@ -8,16 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .fitting import crop_about_centre
+from ..modeling_cambrian_p.tokens import VideoOutline
 from .geometry.pose_encoding import decode_poses, encode_poses, relative_to_first
 from .geometry.trajectory import Trajectory
 from .geometry.transforms import inverse, pinhole
-from .prompts import VideoOutline
 from .video.sources import FrameSource
 
 if TYPE_CHECKING:
+    from ..modeling_cambrian_p.backbones.layout import Layout
     from .augmentation import Augmentation
-    from .layouts import Layout
 
 
 @dataclass(frozen=True)
@@ -94,3 +93,12 @@ class Clip:
             return torch.full((len(self.indices), 9), torch.nan)
         focal_hw = self.targets.intrinsics[:, [1, 0], [1, 0]] / metadata.view_hw
         return torch.from_numpy(encode_poses(relative_to_first(self.targets.camera_from_world), focal_hw)).float()
+
+
+def crop_about_centre(frame: np.ndarray, share_hw: np.ndarray, principal_yx: np.ndarray) -> np.ndarray:
+    """Crop around the principal point, which a pose encoding takes to be the middle. Focal lengths do not change."""
+    size = np.array(frame.shape[:2])
+    centre = np.where(np.isfinite(principal_yx), principal_yx, size / 2).clip(size / 4, size * 3 / 4)
+    half = np.minimum(size * share_hw / 2, np.minimum(centre, size - centre)).clip(min=0.5)
+    (top, left), (bottom, right) = np.floor(centre - half + 0.5).astype(int), np.floor(centre + half + 0.5).astype(int)
+    return frame[top:bottom, left:right]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .prompts import Piece, Text
+from ..modeling_cambrian_p.tokens import Piece, Text
 
 GENERAL_MODELS = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct or nyu-visionx/Cambrian-P-7B"
 

@@ -15,19 +15,20 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BaseImageProcessor, BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 from transformers.utils import ModelOutput
 
+from ..modeling_cambrian_p.backbones import BACKBONES
+from ..modeling_cambrian_p.backbones.fitting import check_fit
+from ..modeling_cambrian_p.backbones.layout import Layout, Pixels, Still
 from ..modeling_cambrian_p.checkpoints.configs import hub_kwargs
 from ..modeling_cambrian_p.checkpoints.released import OVERRIDABLE, released_settings
 from ..modeling_cambrian_p.checkpoints.remote_code import RemoteCodeMixin
-from ..modeling_cambrian_p.tokens import IGNORED_LABEL, TokenType
+from ..modeling_cambrian_p.tokens import IGNORED_LABEL, Piece, Text, TokenType, VideoOutline
 from .clips import Clip, ClipMetadata
 from .files.spelling import check_names, nearest_name
 from .files.suffixes import IMAGE_SUFFIXES
-from .fitting import check_fit
 from .geometry.trajectory import Trajectory
 from .known_questions import with_known_wording
-from .layouts import LAYOUTS, Layout, Pixels, Still
 from .options import clip_options_of, split_options
-from .prompts import Piece, PieceTokenizer, Prompt, Text, VideoOutline, content_items, insert_media, render
+from .prompts import PieceTokenizer, Prompt, content_items, in_template_order, insert_media, render
 from .video.images import to_rgb
 from .video.opening import TimeRange, VideoInput, open_video
 from .video.sampling import chosen_indices, jitter_indices, spread_frames
@@ -41,7 +42,7 @@ SETTINGS = ("frame_size", "max_length", "num_frames", "fit", "pose_fit", "camera
 class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
     """
     Args:
-        family: The backbone's `model_type`.
+        family: As `CambrianPConfig.family`.
         frame_size: See `Layout`.
         num_frames: How many frames a video gives unless a call says otherwise.
         fit: How frames are brought to that size when there is a question.
@@ -112,7 +113,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
 
     @property
     def layout(self) -> Layout:
-        return LAYOUTS[self.family](self.image_processor, self.frame_size, **self.layout_settings)
+        return BACKBONES[self.family].layout(self.image_processor, self.frame_size, **self.layout_settings)
 
     @cached_property
     def _piece_tokenizer(self) -> PieceTokenizer:
@@ -189,13 +190,14 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
 
     def _render(self, template: str | None, add_generation_prompt: bool, messages: Conversation, **kwargs: Any) -> str:
         kwargs |= {"chat_template": template or self.chat_template, "add_generation_prompt": add_generation_prompt}
+        kwargs["enable_thinking"] = False  # some templates would open a block of reasoning before the answer
         return self.tokenizer.apply_chat_template(messages, tokenize=False, **kwargs)
 
     def _with_media(self, pieces: list[Piece], items: list[dict[str, Any]], options: dict[str, Any]) -> Prompt:
         layout = self.layout
         media: list[Clip | Still] = []
         videos, expansions, left_out = [], [], 0
-        for item in items:
+        for item in in_template_order(items, pieces, layout.markers):
             content = next((item[key] for key in (item["type"], "path", "url") if item.get(key) is not None), None)
             if content is None:
                 raise ValueError(f"A {item['type']} item needs a 'path' or a '{item['type']}'; got {list(item)}.")
@@ -317,7 +319,7 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         for words, items in zip(texts or [""] * rows, media, strict=True):
             if not words and not items:
                 raise ValueError("Give a text, a video or an image.")
-            if words.startswith("<|im_start|>"):
+            if words.startswith(self.layout.opening):
                 if len({item["type"] for item in items}) > 1:
                     raise ValueError("For videos and images in one prompt, use apply_chat_template(tokenize=True).")
                 prompts.append(self._with_media([words], items, options))

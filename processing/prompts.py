@@ -4,41 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from ..modeling_cambrian_p.tokens import IGNORED_LABEL, TokenType
+from ..modeling_cambrian_p.tokens import IGNORED_LABEL, Piece, Slots, Text, TokenType, VideoOutline
 
 ROLES = ("system", "user", "assistant")
-
-
-class Text(NamedTuple):
-    """Words that are never read as special tokens."""
-
-    text: str
-    is_answer: bool = False
-
-
-class Slots(NamedTuple):
-    """Positions that the model fills with features."""
-
-    type: TokenType
-    length: int
-
-
-Piece = str | Text | Slots  # a bare string comes from a template, and its special tokens count
-
-
-class VideoOutline(NamedTuple):
-    """All that decides a video's tokens. It has no pixels, so it also describes frames that are already encoded."""
-
-    name: str  # for error messages
-    times: np.ndarray  # of the frames, in seconds since the video began
-    grid: tuple[int, int]  # a frame's rows and columns of tokens
-    camera_tokens: bool
-    duration: float = 0.0  # only prompts without camera tokens state it
 
 
 @dataclass(frozen=True)
@@ -81,7 +54,7 @@ def content_items(message: dict[str, Any]) -> list[dict[str, Any]]:
 def render(conversation: Sequence[dict[str, Any]], template: Callable[[list[dict[str, Any]]], str]) -> list[Piece]:
     """Run the chat template with placeholders for the texts, so that its own output stays apart from theirs."""
     texts: list[Text] = []
-    messages = []
+    itemised, joined = [], []
     for message in conversation:
         items = []
         for item in content_items(message):
@@ -90,9 +63,24 @@ def render(conversation: Sequence[dict[str, Any]], template: Callable[[list[dict
                 texts.append(Text(item["text"], message["role"] == "assistant"))
             else:
                 items.append({"type": item["type"]})
+        itemised.append({"role": message["role"], "content": items})
         is_plain = all(item["type"] == "text" for item in items)
-        messages.append({"role": message["role"], "content": "".join(i["text"] for i in items) if is_plain else items})
-    return [texts[int(part)] if i % 2 else part for i, part in enumerate(template(messages).split("\ue000"))]
+        joined.append({"role": message["role"], "content": "".join(i["text"] for i in items) if is_plain else items})
+    for messages in (joined, itemised):  # some templates read a turn only as a string, and others only as items
+        parts = template(messages).split("\ue000")
+        if len(set(parts[1::2])) == len(texts):
+            return [texts[int(part)] if position % 2 else part for position, part in enumerate(parts)]
+    raise ValueError("The model's chat template leaves out some of these messages; join or remove system messages.")
+
+
+def in_template_order(items: list[dict[str, Any]], pieces: list[Piece], markers: Sequence[str]) -> list[dict[str, Any]]:
+    """Some templates write a turn's images before its videos, whatever order they came in."""
+    pattern = "|".join(map(re.escape, markers))
+    found = [marker for piece in pieces if isinstance(piece, str) for marker in re.findall(pattern, piece)]
+    waiting = {marker: [item for item in items if markers[item["type"] == "video"] == marker] for marker in markers}
+    if any(found.count(marker) != len(own) for marker, own in waiting.items()):
+        return items
+    return [waiting[marker].pop(0) for marker in found]
 
 
 def insert_media(pieces: list[Piece], markers: Sequence[str], expansions: Sequence[list[Piece]]) -> list[Piece]:

@@ -13,11 +13,11 @@ from torchvision.utils import make_grid
 
 from ..inference.defaults import SMALL_MODEL
 from ..inference.sizes import Sizes, empty_model
+from ..modeling_cambrian_p.backbones.layout import Still
 from ..processing.clips import Clip
 from ..processing.datasets.manifest import Row
 from ..processing.files.outputs import check_picture
 from ..processing.geometry.plotting import draw_path, save_figure, widest_axes
-from ..processing.layouts import Still
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.prompts import Prompt
 from ..processing.video.images import to_rgb

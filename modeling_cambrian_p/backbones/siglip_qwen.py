@@ -1,18 +1,82 @@
 """The family of the released checkpoints: a SigLIP tower and a Qwen2 language model."""
 
+import math
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.siglip import modeling_siglip
 
-from ..tokens import ImageKind, plan_tiling
+from ..tokens import ImageKind, Piece, Slots, TokenType, plan_tiling
 from .base import Backbone, is_training_distributed
+from .fitting import crop_as_released, view_size
+from .layout import CHATML_TEMPLATE, Layout, Pixels, Still
+
+
+@dataclass(frozen=True)
+class SiglipQwenLayout(Layout):
+    """
+    Args:
+        as_released: The authors' models saw crops without antialiasing, and learned the field of view of the central
+            square even from stretched frames.
+    """
+
+    patches: int
+    canvases_wh: list[list[int]]
+    as_released: bool
+
+    markers = ("<image>", "<image>")
+    has_fixed_size = True
+    tokens_after_row = 1  # a learned newline
+    tokens_after_still = 0  # after each of several
+    chat_template = CHATML_TEMPLATE.replace(
+        "MEDIA", "{{ '<image>' + (' ' if not loop.last and loop.nextitem.type != 'text' else '\\n') }}"
+    )
+
+    def fit(self, frame: np.ndarray, fit: str, size_hw: tuple[int, int]) -> np.ndarray:
+        if self.as_released and fit == "crop":
+            return crop_as_released(frame, self.frame_size)
+        return super().fit(frame, fit, size_hw)
+
+    def view_size(self, source_hw: tuple[int, ...], fit: str) -> tuple[int, int]:
+        return view_size(source_hw, "crop" if self.as_released and fit == "stretch" else fit)
+
+    def frame(self, position: int, time: float, rows: int, columns: int) -> list[Piece]:
+        return [Slots(TokenType.VISUAL, rows * (columns + self.tokens_after_row))]
+
+    def frame_pixels(self, frames: np.ndarray) -> Pixels:
+        sizes = torch.tensor(frames.shape[1:3]).expand(len(frames), 2)
+        kinds = torch.full((len(frames),), ImageKind.FRAME)
+        return super().frame_pixels(frames) | {"image_kinds": kinds, "image_sizes": sizes}
+
+    def still(self, image: Image.Image, is_alone: bool) -> Still:
+        side, array = self.frame_size, np.asarray(image)
+        tiles = [self.fit(array, "stretch" if is_alone else "pad", (side, side))]
+        count = self.patches**2 + (0 if is_alone else self.tokens_after_still)
+        if is_alone:
+            tiling = plan_tiling((image.height, image.width), self.canvases_wh, side, self.patches)
+            height, width = tiling.canvas_hw
+            if width / image.width < height / image.height:
+                size_wh = width, min(math.ceil(image.height * (width / image.width)), height)
+            else:
+                size_wh = min(math.ceil(image.width * (height / image.height)), width), height
+            canvas = Image.new("RGB", (width, height))
+            corner = (width - size_wh[0]) // 2, (height - size_wh[1]) // 2
+            canvas.paste(image.resize(size_wh, int(self.image_processor.resample)), corner)
+            array = np.asarray(canvas)
+            tiles += [array[y : y + side, x : x + side] for y in range(0, height, side) for x in range(0, width, side)]
+            count += tiling.grid_hw[0] * (tiling.grid_hw[1] + 1)
+        pixels = super().frame_pixels(np.stack(tiles))
+        pixels["image_kinds"] = torch.tensor([ImageKind.TILED if is_alone else ImageKind.WHOLE])
+        pixels["image_sizes"] = torch.tensor([[image.height, image.width]])
+        return Still([Slots(TokenType.VISUAL, count)], pixels)
 
 
 class SiglipQwen(Backbone):
@@ -21,6 +85,7 @@ class SiglipQwen(Backbone):
     vision = "vision_tower"
     projector = ("multi_modal_projector", "image_newline")
     unused = ("vision_tower.post_layernorm",)
+    layout: type[SiglipQwenLayout] = SiglipQwenLayout
 
     def build(self) -> PreTrainedModel:
         model = super().build()
@@ -53,8 +118,8 @@ class SiglipQwen(Backbone):
             hidden = projector.act(projector.linear_1(patches(tiles, read)))
             return projector.linear_2(weights.to(hidden) @ hidden)
 
-        def with_newlines(grid: Tensor) -> Tensor:
-            newline = model.image_newline.to(grid).expand(*grid.shape[:-2], 1, -1)
+        def with_newlines(grid: Tensor, count: int = self.layout.tokens_after_row) -> Tensor:
+            newline = model.image_newline.to(grid).expand(*grid.shape[:-2], count, -1)
             return torch.cat([grid, newline], -2).flatten(0, -2)
 
         if set(kinds) == {ImageKind.FRAME} and not is_training_distributed():
@@ -67,14 +132,15 @@ class SiglipQwen(Backbone):
             if kind == ImageKind.FRAME:
                 features.append(with_newlines(_resize(grid, (self.pooled_side, self.pooled_side))))
                 continue
-            features.append(grid.flatten(0, 1))
+            num_newlines = self.layout.tokens_after_still if kind == ImageKind.WHOLE else 0
+            features.append(with_newlines(grid.flatten(0, 1), num_newlines))
             if kind == ImageKind.TILED:
                 tiling = plan_tiling(size_hw, self.config.image_grid_pinpoints, vision.image_size, side)
                 rows, columns = (length // vision.image_size for length in tiling.canvas_hw)
                 canvas = torch.cat([torch.cat([next(grids) for _ in range(columns)], 1) for _ in range(rows)])
                 top, left = tiling.margin_hw
                 canvas = canvas[top : rows * side - top, left : columns * side - left]
-                features.append(with_newlines(_resize(canvas, tiling.grid_hw)))
+                features.append(with_newlines(_resize(canvas, tiling.grid_hw), count=1))
         return torch.cat([feature.to(features[-1]) for feature in features])[:, None]
 
 

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import cached_file
 
-from ..backbones import STOCK_TYPES
+from ..backbones import RELEASED_FAMILY, STOCK_BACKBONES, STOCK_ONEVISION
 from ..configuration_cambrian_p import FORMAT_VERSION, CambrianPConfig
 from .released import RELEASED_TYPES, released_settings
 
@@ -43,10 +43,9 @@ def stored_config(name: str | Path, **hub: Any) -> dict[str, Any]:
     stored = PreTrainedConfig.get_config_dict(name, **hub)[0]
     if not stored:
         raise FileNotFoundError(f"{name} has no config.json; name a checkpoint folder or a model on the Hub.")
-    if stored.get("model_type") not in (CambrianPConfig.model_type, *RELEASED_TYPES, *STOCK_TYPES):
-        raise ValueError(
-            f"{name} is a {stored.get('model_type')} model; use Cambrian-P or -S, Qwen2.5-VL, Qwen3-VL or SmolVLM2."
-        )
+    if stored.get("model_type") not in (CambrianPConfig.model_type, *RELEASED_TYPES, *STOCK_BACKBONES):
+        names = ", ".join(dict.fromkeys(backbone.name for backbone in STOCK_BACKBONES.values()))
+        raise ValueError(f"{name} is a {stored.get('model_type')} model; use Cambrian-P or -S, {names}.")
     if stored.get("format_version", 1) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"{name} has checkpoint format version {stored['format_version']}; upgrade cambrian-p.")
     return stored
@@ -61,11 +60,14 @@ def load_config(name: str | Path, **kwargs: Any) -> CambrianPConfig:
     kind = stored_config(name, **hub)["model_type"]
     if overrides and kind not in RELEASED_TYPES:
         raise ValueError(f"{', '.join(overrides)} is a setting of the authors' files, which {name} is not; remove it.")
-    if kind not in STOCK_TYPES:
+    if kind not in STOCK_BACKBONES:
         return CambrianPConfig.from_pretrained(name, **hub, **overrides)
     stock = AutoConfig.from_pretrained(name, **hub)
     dtype = stock.dtype or stock.get_text_config().dtype  # Qwen3-VL has it only there
-    return CambrianPConfig(vlm_config=stock, dtype=dtype, has_pose_head=False)
+    if stock.vision_config is None:
+        raise ValueError(f"{name} has no vision part; name a checkpoint that takes images.")
+    family = STOCK_ONEVISION if kind == RELEASED_FAMILY else None
+    return CambrianPConfig(vlm_config=stock, backbone_family=family, dtype=dtype, has_pose_head=False)
 
 
 def adapter_base(name: str | Path, **hub: Any) -> tuple[str, str] | None:

@@ -8,7 +8,7 @@ from typing import Any
 from accelerate import dispatch_model
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ..backbones import BACKBONES
+from ..backbones import STOCK_BACKBONES
 from ..configuration_cambrian_p import CambrianPConfig
 from .adapters import apply_adapter, has_unmerged_adapter
 from .configs import adapter_base, fetching, hub_kwargs, load_config, stored_config
@@ -48,7 +48,7 @@ class CheckpointMixin(RemoteCodeMixin):
             kwargs["config"] = load_config(name, **hub, **overrides)
             _move_fields(kwargs, kwargs["config"])
         if kind != CambrianPConfig.model_type:
-            kwargs["key_mapping"] = KEY_MAPPING if kind in RELEASED_TYPES else BACKBONES[kind].key_mapping
+            kwargs["key_mapping"] = KEY_MAPPING if kind in RELEASED_TYPES else STOCK_BACKBONES[kind].key_mapping
         if kind in RELEASED_TYPES:
             apply_measures(kwargs["config"], measure(name, **hub))
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...modeling_cambrian_p.backbones.layout import Pixels
 from ...processing.clips import Clip
-from ...processing.layouts import Pixels
 from ...processing.processing_cambrian_p import Loaded
 from ...processing.prompts import Prompt
 from .dense_targets import dense_targets
@@ -70,8 +70,10 @@ class Collator:
                     skipped[row["origin"]] = str(error)
             for group in by_trunk(prompts):
                 try:
-                    loaded += [self.examples.processor.pixels(item) for item in group[0].media]
-                    groups.append(group)
+                    pixels = [self.examples.processor.pixels(item) for item in group[0].media]
+                    rows = [group] if self.packs else [[prompt] for prompt in group]
+                    groups += rows
+                    loaded += pixels * len(rows)
                 except (ValueError, OSError) as error:
                     skipped |= {origins[id(prompt)]: str(error) for prompt in group}
         return groups, loaded, skipped

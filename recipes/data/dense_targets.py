@@ -6,10 +6,10 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from ...modeling_cambrian_p.auxiliary import DEPTH_UPSAMPLING, MOTION_SIZE
+from ...modeling_cambrian_p.backbones.layout import Layout
 from ...modeling_cambrian_p.tokens import TokenType
 from ...processing.clips import Clip, ClipMetadata
 from ...processing.geometry.transforms import back_project
-from ...processing.layouts import Layout
 
 # Motion targets are brought to about unit size.
 SHIFT_UNIT, TURN_UNIT, STEP_UNIT = 0.07, 0.1, 0.2  # image sides, radians, metres

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import torch
 from trl import SFTConfig
 
+from ...modeling_cambrian_p.backbones.fitting import check_fit
 from ...modeling_cambrian_p.kernels.hardware import has_accelerator, lacks_bfloat16
 from ...modeling_cambrian_p.kernels.torch_private import has_fast_bfloat16
 from ...modeling_cambrian_p.pose_loss import PoseLossSettings
 from ...processing.augmentation import Augmentation
 from ...processing.extras import require_extra
-from ...processing.fitting import check_fit
 from ...processing.processing_cambrian_p import CambrianPProcessor
 from ..data.examples import Examples
 from ..data.generated import keep_known_questions_for_rooms

@@ -23,7 +23,7 @@ class FeatureCache:
         if "image_grid_thw" in layout:
             frames = pixels.split(layout["image_grid_thw"].prod(-1).tolist())
         else:
-            frames = pixels.flatten(0, -4).split(1)
+            frames = (pixels[0] if pixels.ndim == 5 else pixels).split(1)  # SmolVLM has a batch of one in front
         features = []
         for position, (key, frame) in enumerate(zip(keys, frames, strict=True)):
             if (feature := self.features.get(key)) is None:

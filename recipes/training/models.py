@@ -9,6 +9,7 @@ from transformers import set_seed
 from ...inference.defaults import resolve
 from ...inference.loading import bitsandbytes_config
 from ...modeling_cambrian_p.attention import BLOCKS
+from ...modeling_cambrian_p.backbones import RELEASED_FAMILY
 from ...modeling_cambrian_p.checkpoints.adapters import has_unmerged_adapter
 from ...modeling_cambrian_p.checkpoints.configs import fetching, load_config
 from ...modeling_cambrian_p.checkpoints.released import OVERRIDABLE, released_settings
@@ -39,9 +40,12 @@ def load_processor(name: str | Path | None, args: CambrianPTrainingConfig) -> Ca
     with fetching(name):
         processor = CambrianPProcessor.from_backbone(name, **_hub(args))
     if "pooled_side" in args.model_settings:
+        if processor.family != RELEASED_FAMILY:
+            raise ValueError("Only Cambrian-P and -S take model_settings.pooled_side; remove it.")
         processor.layout_settings["token_size"] = processor.frame_size / args.model_settings["pooled_side"]
-    if args.frame_size not in (None, processor.frame_size) and processor.family == "llava_onevision":
-        raise ValueError("This backbone's frame_size is fixed; set model_settings.pooled_side for its tokens a frame.")
+    if args.frame_size not in (None, processor.frame_size) and processor.layout.has_fixed_size:
+        fix = "set model_settings.pooled_side" if processor.family == RELEASED_FAMILY else "remove frame_size"
+        raise ValueError(f"This backbone's frame_size is fixed at {processor.frame_size}; {fix}.")
     return processor
 
 

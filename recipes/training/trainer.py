@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from transformers.trainer_utils import TrainOutput
 from trl import SFTTrainer
 
-from ...modeling_cambrian_p.attention import BLOCKS
 from ...modeling_cambrian_p.kernels.cpu_layers import use_cpu_layers
 from ...modeling_cambrian_p.losses import PoseSupervision
 from ...modeling_cambrian_p.modeling_cambrian_p import POSE_MODULES, CambrianPForConditionalGeneration, CambrianPOutput
@@ -116,8 +115,6 @@ class CambrianPTrainer(SFTTrainer):
         if peft_config is not None and self.pose_model.config.has_pose_head:
             present = (name for name in POSE_MODULES if hasattr(model, name))
             peft_config.modules_to_save = sorted({*(peft_config.modules_to_save or ()), *present})
-        if args.questions_per_video > 1 and not self.pose_model.takes_packed_rows:
-            raise ValueError(f"questions_per_video needs attn_implementation={BLOCKS!r}, the default of recipes.")
         collator = Collator(self.epochs, self.examples, self.pose_model.takes_packed_rows)
         super().__init__(
             model, args, collator, self.mixture.table, eval_dataset, processor, peft_config=peft_config, **kwargs
@@ -183,6 +180,8 @@ class CambrianPTrainer(SFTTrainer):
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
         self._say(self.epochs.describe(), *self.mixture.remarks())
         self._say(*(f"Skipping {problem}" for problem in self.mixture.bad_rows))
+        if self.args.questions_per_video > 1 and not self.data_collator.packs:
+            self._say("This model's rows cannot be packed, so each question of a group gets its own copy of the frames")
         if self.args.world_size == 1 and self.args.device.type == "cuda" and (count := torch.cuda.device_count()) > 1:
             launch = f"accelerate launch --config_file {LAUNCHER_FILES / 'ddp.yaml'} --num_processes {count}"
             launch += " -m cambrian_p.recipes.train --config RECIPE"

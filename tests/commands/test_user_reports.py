@@ -15,8 +15,8 @@ import samples
 import tiny
 from cambrian_p import CambrianP, CambrianPTrainer, Trajectory, read_posed_clip, read_video
 from cambrian_p.cli import main
+from cambrian_p.modeling_cambrian_p.backbones.layout import Layout
 from cambrian_p.processing.datasets.manifest import parse_row
-from cambrian_p.processing.layouts import Layout
 from cambrian_p.processing.video.opening import open_video
 from cambrian_p.recipes.data.examples import Examples
 from cambrian_p.recipes.settings import read_recipe

@@ -92,7 +92,8 @@ def test_the_card_follows_the_model(backbones, tmp_path):
 @pytest.mark.parametrize("family", STOCK_FAMILIES)
 def test_the_backbone_alone_is_a_stock_model_with_our_logits(checkpoints, family, tmp_path, tmp_path_factory):
     ours, source = CambrianP.from_pretrained(checkpoints[family]), tmp_path_factory.mktemp("source")
-    ours.processor.frame_size = 32  # as a recipe may set it
+    if not ours.processor.layout.has_fixed_size:
+        ours.processor.frame_size = 32  # as a recipe may set it
     ours.save_pretrained(source)
     assert main(["export", str(source), "--out", str(tmp_path), "--backbone-only"]) == 0
     stock, report = AutoModelForImageTextToText.from_pretrained(tmp_path, output_loading_info=True)
@@ -103,11 +104,11 @@ def test_the_backbone_alone_is_a_stock_model_with_our_logits(checkpoints, family
     ours_or_private = re.compile(f"ambrian|{tmp_path.parent}".encode())
     assert [name for name, text in contents(tmp_path).items() if ours_or_private.search(text)] == [Path("README.md")]
 
-    still = user(image(frames(1)[0]), "Where?")
-    for theirs, inputs in (
-        (tokenise(stock_processor, still), tokenise(ours.processor, still)),
-        (video := tokenise(ours.processor, user(VIDEO, "Where?"), camera_tokens=False), video),
-    ):
+    still = user(image(frames(1, size_hw=(40, 40))[0]), "Where?")
+    pairs = [(tokenise(stock_processor, still), tokenise(ours.processor, still))]
+    if family != "llava_onevision":  # whose stock model takes a video's pixels under another name
+        pairs.append((video := tokenise(ours.processor, user(VIDEO, "Where?"), camera_tokens=False), video))
+    for theirs, inputs in pairs:
         torch.testing.assert_close(stock(**theirs).logits, ours.model(**inputs).logits, atol=1e-4, rtol=0)
 
 

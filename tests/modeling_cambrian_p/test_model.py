@@ -12,6 +12,7 @@ from cambrian_p import CambrianP, CambrianPForConditionalGeneration, CambrianPPr
 from samples import QA
 from tiny import SMOLVLM, STOCK_FAMILIES, VIDEO, frames, image, tokenise, user
 
+WITH_STOCK_PROCESSOR = ("internvl", "llava_onevision", "gemma4", "gemma4_unified")
 GREEDY = {"do_sample": False, "max_new_tokens": 4}
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -31,13 +32,37 @@ def close(actual, expected):
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("family", STOCK_FAMILIES)
+@pytest.mark.parametrize("family", [name for name in STOCK_FAMILIES if name not in WITH_STOCK_PROCESSOR])
 @pytest.mark.parametrize("media", [[frames(3)], [image(frames(1, size_hw=(70, 120))[0])], []], ids=len)
 def test_without_camera_tokens_logits_equal_the_stock_models(backbones, pair, family, media):
     model, processor = pair
     inputs = tokenise(processor, [user(*media, "Where?"), user(*media, "And how far is it?")], camera_tokens=False)
     stock, real = AutoModelForImageTextToText.from_pretrained(backbones[family]), inputs["attention_mask"].bool()
     close(model(**inputs).logits[real], stock(**inputs).logits[real])
+
+
+@pytest.mark.parametrize("family", WITH_STOCK_PROCESSOR)
+@pytest.mark.parametrize("kind", ["video", "still", "stills", "still after video", "text"])
+def test_tokens_and_logits_equal_those_of_the_stock_processor_and_model(backbones, family, kind):
+    stock_processor, processor = (cls.from_pretrained(backbones[family]) for cls in (AutoProcessor, CambrianPProcessor))
+    size_hw = processor.layout.frame_hw((3, 4), "stretch")  # the resizing of two libraries would differ by rounding
+    videos = [frames(3, size_hw=size_hw)] * ("video" in kind)
+    stills = list(frames(2, 1, size_hw))[: ("still" in kind) + ("stills" in kind)]
+    turns = [
+        *user(*videos, *map(image, stills), "Where?"),
+        {"role": "assistant", "content": [{"type": "text", "text": "Here."}]},
+    ]
+    turns += user("And how far?")
+    metadata = [{"total_num_frames": 3, "fps": 1, "frames_indices": [0, 1, 2]}]
+    media = {"videos": videos, "video_metadata": metadata, "do_sample_frames": False} if videos else {}
+    prompt = stock_processor.apply_chat_template(turns, add_generation_prompt=True)
+    theirs = stock_processor(text=prompt, images=[stills] if stills else None, **media, return_tensors="pt")
+    ours = tokenise(processor, turns)
+
+    is_text = ours["mm_token_type_ids"] == 0
+    assert ours["input_ids"][is_text].tolist() == theirs["input_ids"][is_text].tolist()
+    stock = AutoModelForImageTextToText.from_pretrained(backbones[family])
+    close(CambrianPForConditionalGeneration.from_pretrained(backbones[family])(**ours).logits, stock(**theirs).logits)
 
 
 def test_real_smolvlm_keeps_its_prompt_and_logits(real_data):
@@ -158,7 +183,8 @@ def test_the_text_loss_covers_assistant_turns_only(pair, family):
     conversation = [{"role": "system", "content": "Be brief."}, *user(frames(2), "Where?"), QA[1], *QA]
     inputs = tokenise(processor, conversation, add_generation_prompt=False, return_labels=True)
     labels = inputs.pop("labels")
-    turn = " Left.<end_of_utterance>" if family == "smolvlm" else "Left.<|im_end|>"
+    endings = {"smolvlm": " Left.<end_of_utterance>"} | dict.fromkeys(("gemma4", "gemma4_unified"), "Left.<turn|>")
+    turn = endings.get(family, "Left.<|im_end|>")
     assert processor.decode(labels[labels >= 0]) == 2 * turn
     output = model(**inputs, labels=labels)
     assert len(output.logits) == (labels >= 0).sum()

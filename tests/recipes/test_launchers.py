@@ -12,7 +12,7 @@ from transformers import AutoModel
 import samples
 from cambrian_p.recipes.train import train
 from samples import QA, put
-from tiny import FAMILIES, save_with_head
+from tiny import FIRST_FAMILIES, save_with_head
 
 WRAPPERS = {"ddp": "DistributedDataParallel", "fsdp2": "FSDP", "zero2": "DeepSpeedEngine", "zero3": "DeepSpeedEngine"}
 DEEPSPEED = Path(__file__).parents[2] / ".venv" / "deepspeed"  # kept apart, or every test would import it
@@ -27,7 +27,7 @@ RESUMABLE = {"optim": "adamw_torch", "save_strategy": "steps", "save_steps": 1, 
 def recipes(checkpoints, backbones, tmp_path_factory):
     manifest = samples.mixed_manifest(tmp_path_factory.mktemp("data"))
     put(manifest, manifest.read_text() + json.dumps({"image": "still.png", "messages": QA}))
-    changes = {family: {"model_name_or_path": str(checkpoints[family])} for family in FAMILIES}
+    changes = {family: {"model_name_or_path": str(checkpoints[family])} for family in FIRST_FAMILIES}
     heads = {"has_depth_head": True, "has_motion_probe": True}
     changes["smolvlm"] = {
         "model_name_or_path": str(save_with_head(backbones["smolvlm"], manifest.parent / "m", **heads))
@@ -74,7 +74,7 @@ def validation(folder):
     return {key: value for entry in history for key, value in entry.items() if key in ("eval_loss", "eval_ate")}
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, "lora"])
+@pytest.mark.parametrize("name", [*FIRST_FAMILIES, "lora"])
 def test_two_processes_give_the_update_and_the_validation_of_one(launched, alone, recipes, name):
     start, expected, found = map(weights, (recipes[name]["model_name_or_path"], alone / name, launched / name))
     assert max((expected[key] - start[key]).abs().max() for key in start) > 1e-3

@@ -50,13 +50,17 @@ def test_packed_and_shared_rows_get_the_gradients_of_padded_ones(settings, famil
         same_weights(trainer.model.state_dict(), padded.model.state_dict(), 2e-5)
         for name in ("text_loss", "pose_loss", "motion_loss", "rotation_error_deg"):
             assert trainer.state.log_history[0][name] == pytest.approx(padded.state.log_history[0][name], rel=1e-4)
+    if not packed.pose_model.backbone.has_plain_attention:
+        assert [len(first_batch(one)["input_ids"]) for one in (padded, packed, shared)] == [13] * 3
+        return
     assert len(first_batch(padded)["input_ids"]) == len(first_batch(packed)["packing"]) == 13
     assert sorted(len(row) - 1 for row in first_batch(shared)["packing"])[-3:] == [0, 2, 3]
 
 
-def test_sharing_is_refused_where_rows_would_see_each_other(settings):
-    with pytest.raises(ValueError, match="questions_per_video needs attn_implementation"):
-        trained(settings("smolvlm", questions_per_video=2, attn_implementation="sdpa"))
+def test_packed_rows_are_refused_where_they_would_see_each_other(settings):
+    recurrent = AutoModel.from_pretrained(settings("qwen3_5")["model_name_or_path"], attn_implementation="blocks")
+    with pytest.raises(ValueError, match="recurrent or sliding layers"):
+        recurrent(torch.ones(1, 4).long(), packing=[[2], [2]])
     model = AutoModel.from_pretrained(settings("smolvlm")["model_name_or_path"])
     with pytest.raises(ValueError, match="Packed rows would see each other"):
         model(torch.ones(1, 4).long(), packing=[[2], [2]])

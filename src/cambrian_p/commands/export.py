@@ -12,7 +12,7 @@ def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("export", help="write a model as one folder for the Hub, with a model card")
     parser.add_argument("model", help="a run's folder, any other checkpoint, a name on the Hub, or nano")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
-    parser.add_argument("--backbone-only", action="store_true", help="a stock Qwen-VL or SmolVLM model, without poses")
+    parser.add_argument("--backbone-only", action="store_true", help="the stock model alone, without poses")
     parser.add_argument("--dtype", choices=DTYPES, default="auto", help="auto is the checkpoint's own")
     parser.add_argument("--license", metavar="ID", help="for the model card, such as mit (default: the base model's)")
     parser.add_argument("--push-to-hub", metavar="USER/NAME", help="also upload it; a new repository is private")

@@ -43,6 +43,7 @@ def save_card(
         title=title,
         config=config,
         frames=processor.num_frames,
+        frames_as=processor.layout.sends_frames_as,
         frame_size=processor.frame_size,
         base=origin.base,
         recipe=recipe,

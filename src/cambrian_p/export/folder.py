@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..inference.defaults import resolve
-from ..modeling_cambrian_p.backbones import STOCK_TYPES
+from ..modeling_cambrian_p.backbones import RELEASED_FAMILY
 from ..modeling_cambrian_p.checkpoints.configs import fetching, load_config
 from ..modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
 from ..processing.files.outputs import check_new_folder, new_folder
@@ -28,7 +28,7 @@ def export_model(
     """Write weights with any LoRA merged, the processor, the code and a model card. `out` appears only when whole.
 
     Args:
-        backbone_only: Write a stock Qwen-VL or SmolVLM checkpoint, without camera tokens and pose head.
+        backbone_only: Write a checkpoint of the stock model, without camera tokens and pose head.
         license: The Hub's name for the result's licence. By default that of the model which it was made from.
         settings: Override keys of the authors' `config.json`.
     """
@@ -37,10 +37,10 @@ def export_model(
         raise ValueError(f"{out} is within {name}, which export leaves as it is; choose a folder outside it.")
     check_new_folder(out)
     with fetching(name):
-        if load_config(name, **settings).vlm_config.model_type not in STOCK_TYPES and backbone_only:
+        if load_config(name, **settings).family == RELEASED_FAMILY and backbone_only:
             raise ValueError(
                 f"{name} pools frames in a way that no stock model does, so its backbone cannot stand alone; export "
-                "it whole, or fine-tune Qwen-VL or SmolVLM2."
+                "it whole, or fine-tune a stock model."
             )
         processor = CambrianPProcessor.from_pretrained(name, **settings)
         model = CambrianPForConditionalGeneration.from_pretrained(name, dtype=dtype, **settings)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..modeling_cambrian_p.backbones.layout import Layout, Pixels
 from ..modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
 from ..processing.clips import Clip
-from ..processing.layouts import Layout, Pixels
 from ..processing.video.cuts import with_cuts
 from ..processing.video.sources import FrameSource
 

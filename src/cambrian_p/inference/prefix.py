@@ -1,12 +1,14 @@
 """A prompt that has been run up to the end of its frames, so that any number of questions can follow it."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, GenerationConfig
+from transformers import DynamicCache, DynamicLayer, GenerationConfig
 from transformers.utils import ModelOutput
 
 from ..processing.processing_cambrian_p import CambrianPProcessor
@@ -28,7 +30,7 @@ class VideoPrefix:
         self.next_position = 0
 
     def __len__(self) -> int:
-        return self.cache.get_seq_length()
+        return int(self.cache.get_seq_length())
 
     @torch.inference_mode()
     def extend(self, prompt: Prompt, visuals: Sequence[VisualFeatures]) -> Tensor | None:
@@ -41,7 +43,7 @@ class VideoPrefix:
         grids = [visual.grid for visual in visuals if visual.grid is not None]
         positions = self.model.positions(types, None, torch.cat(grids) if grids else None) + self.next_position
         with ExitStack() as on_failure:  # an interrupted pass would leave some layers' caches ahead of the others
-            on_failure.callback(self._rewind, len(self))
+            on_failure.callback(self._checkpoint())
             features, no_logits = torch.cat([visual.features for visual in visuals]), torch.zeros(0, dtype=torch.long)
             output = self._run(input_ids, positions, no_logits, mm_token_type_ids=types, visual_features=features)
             on_failure.pop_all()
@@ -61,8 +63,9 @@ class VideoPrefix:
         if unusable:
             raise ValueError(f"{', '.join(unusable)} cannot be used here; call model.generate() instead.")
         self.model._prepare_special_tokens(config, True, device=self.model.device)
-        # FlashAttention takes no custom mask, so there the questions go one at a time.
-        group_size = 1 if "flash" in self.model.config._attn_implementation else QUESTIONS_AT_ONCE
+        # Questions share a sequence only where a custom mask keeps them apart, and FlashAttention takes none.
+        takes_mask = self.model.backbone.has_plain_attention and "flash" not in self.model.config._attn_implementation
+        group_size = QUESTIONS_AT_ONCE if takes_mask else 1
         answers = []
         for group in _groups([torch.from_numpy(prompt.input_ids[len(self) :]) for prompt in prompts], group_size):
             with self._rewound():
@@ -83,13 +86,22 @@ class VideoPrefix:
 
     @contextmanager
     def _rewound(self) -> Iterator[None]:
-        length = len(self)
+        restore = self._checkpoint()
         try:
             yield
         finally:
-            self._rewind(length)
+            restore()
 
-    def _rewind(self, length: int) -> None:
+    def _checkpoint(self) -> Callable[[], None]:
+        """Returns a function that takes the cache back to how it is now."""
+        if self.model.backbone.has_plain_attention:
+            return partial(self._crop, len(self))
+        # A recurrent state is overwritten, and a sliding window forgets, so those layers have to be copied. The others
+        # only ever get new tensors, and the old ones can be kept.
+        layers = [copy.copy(one) if type(one) is DynamicLayer else copy.deepcopy(one) for one in self.cache.layers]
+        return partial(setattr, self.cache, "layers", layers)
+
+    def _crop(self, length: int) -> None:
         for layer in self.cache.layers:
             if excess := layer.get_seq_length() - length:
                 layer.crop(-excess)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from ..modeling_cambrian_p.backbones.base import side_of
 from ..modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
 from ..modeling_cambrian_p.modeling_cambrian_p import POSE_MODULES, CambrianPForConditionalGeneration
+from ..modeling_cambrian_p.tokens import Slots
 from ..processing.processing_cambrian_p import CambrianPProcessor
-from ..processing.prompts import Slots
 
 QUANTIZED_BYTES = {"int8": 1.0, "4bit": 0.5625}  # a weight; NF4 has a float32 scale for every 64
 
@@ -35,20 +36,24 @@ class Sizes:
 
     @classmethod
     def of(cls, config: CambrianPConfig, processor: CambrianPProcessor) -> "Sizes":
-        text, vision = config.get_text_config(), config.vlm_config.vision_config.to_dict()
-        head_width = text.to_dict().get("head_dim") or text.hidden_size // text.num_attention_heads
-        kv_width = head_width * text.num_key_value_heads
-        language = Transformer(text.hidden_size, text.intermediate_size, kv_width, text.num_hidden_layers, True)
-        depth, width = vision.get("depth") or vision["num_hidden_layers"], vision["hidden_size"]
-        tower = Transformer(width, vision["intermediate_size"], width, depth, vision["hidden_act"] == "silu")
+        text, vision = config.get_text_config().to_dict(), config.vlm_config.vision_config.to_dict()
+        head_width = text.get("head_dim") or text["hidden_size"] // text["num_attention_heads"]
+        # Of a mixture of experts, only those that a token goes to hold activations.
+        experts_width = (text.get("moe_intermediate_size") or 0) * (text.get("num_experts_per_tok") or 0)
+        mlp_width, kv_width = experts_width or text["intermediate_size"], head_width * text["num_key_value_heads"]
+        language = Transformer(text["hidden_size"], mlp_width, kv_width, text["num_hidden_layers"], True)
+        depth = vision.get("depth") or vision.get("num_hidden_layers", 0)
+        width, is_gated = vision.get("hidden_size") or vision["mm_embed_dim"], vision.get("hidden_act") == "silu"
+        tower = Transformer(width, vision.get("intermediate_size", width), width, depth, is_gated)
 
         layout = processor.layout
-        pieces = layout.frame(10.0, *layout.grid((1, 1), "crop"))
+        pieces = layout.frame(10, 10.0, *layout.grid((1, 1), "crop"))
         slots = sum(piece.length for piece in pieces if isinstance(piece, Slots))
         words = "".join(piece for piece in pieces if isinstance(piece, str))
         tokens = slots + len(processor.tokenizer.encode(words, add_special_tokens=False)) + 1  # and a camera token
-        values = 3 * vision["patch_size"] ** 2 * vision.get("temporal_patch_size", 1)
-        return cls(language, tower, tokens, (processor.frame_size // vision["patch_size"]) ** 2, values)
+        patch_size = side_of(vision["patch_size"])
+        values = 3 * patch_size**2 * vision.get("temporal_patch_size", 1)
+        return cls(language, tower, tokens, (processor.frame_size // patch_size) ** 2, values)
 
 
 def empty_model(config: CambrianPConfig) -> CambrianPForConditionalGeneration:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ..processing.fitting import check_fit
+from ..modeling_cambrian_p.backbones.fitting import check_fit
 from ..processing.geometry.alignment import join_window, shared_frames
 from ..processing.geometry.trajectory import Trajectory
 from ..processing.processing_cambrian_p import CambrianPProcessor

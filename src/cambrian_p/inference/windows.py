@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, GenerationConfig
 
+from ..modeling_cambrian_p.tokens import VideoOutline
 from ..processing.clips import ClipMetadata
 from ..processing.files.spelling import check_names
 from ..processing.geometry.trajectory import Trajectory
 from ..processing.processing_cambrian_p import CambrianPProcessor
-from ..processing.prompts import Prompt, VideoOutline
+from ..processing.prompts import Prompt
 from .encoding import EncodedFrame, Model
 from .prefix import VideoPrefix
 

@@ -43,12 +43,3 @@ def crop_as_released(frame: np.ndarray, side: int) -> np.ndarray:
     resized = cv2.resize(np.ascontiguousarray(frame), (width, height), interpolation=cv2.INTER_LINEAR)
     top, left = (height - side) // 2, (width - side) // 2
     return resized[top : top + side, left : left + side]
-
-
-def crop_about_centre(frame: np.ndarray, share_hw: np.ndarray, principal_yx: np.ndarray) -> np.ndarray:
-    """Crop around the principal point, which a pose encoding takes to be the middle. Focal lengths do not change."""
-    size = np.array(frame.shape[:2])
-    centre = np.where(np.isfinite(principal_yx), principal_yx, size / 2).clip(size / 4, size * 3 / 4)
-    half = np.minimum(size * share_hw / 2, np.minimum(centre, size - centre)).clip(min=0.5)
-    (top, left), (bottom, right) = np.floor(centre - half + 0.5).astype(int), np.floor(centre + half + 0.5).astype(int)
-    return frame[top:bottom, left:right]
