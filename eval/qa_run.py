@@ -24,6 +24,7 @@ def evaluate_qa(
     *,
     data: Path | None = None,
     config: str | None = None,
+    split: str | None = None,
     revision: str | None = None,
     limit: int | None = None,
     num_frames: int | None = None,
@@ -37,7 +38,7 @@ def evaluate_qa(
 
     Under `accelerate launch` the processes share the videos, and all but the main one get None.
     """
-    questions = load_questions(str(benchmark), data and Path(data), config, revision, limit)
+    questions = load_questions(str(benchmark), data and Path(data), config, split, revision, limit)
     state, path = join_processes(options.get("device")), Path(out) if out else None
     if state.num_processes > 1:
         options["device"] = "cpu" if state.device.type == "cpu" else str(state.device)

@@ -60,7 +60,7 @@ def render(conversation: Sequence[dict[str, Any]], template: Callable[[list[dict
         for item in content_items(message):
             if item["type"] == "text":
                 items.append({"type": "text", "text": f"\ue000{len(texts)}\ue000"})
-                texts.append(Text(item["text"], message["role"] == "assistant"))
+                texts.append(Text(item["text"], message["role"] == "assistant" and message.get("loss", True)))
             else:
                 items.append({"type": item["type"]})
         itemised.append({"role": message["role"], "content": items})

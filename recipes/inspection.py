@@ -92,11 +92,18 @@ def describe_memory(prompts: list[Prompt], processor: CambrianPProcessor, args: 
 
 
 def show_row(
-    data: str, number: int, pose_only: bool, model: str | None, num_frames: int | None, seed: int, path: Path
+    data: str,
+    number: int,
+    pose_only: bool,
+    model: str | None,
+    num_frames: int | None,
+    seed: int,
+    path: Path,
+    **choice: str | None,
 ) -> str:
     """`cambrian-p data show`, which describes the arguments."""
     check_picture(path)
-    recipe, mixture = recipe_and_rows(data)
+    recipe, mixture = recipe_and_rows(data, **choice)
     if number > len(mixture.table):
         raise ValueError(f"{data} has {len(mixture.table)} readable rows, so no row {number}.")
     row = json.loads(mixture.table[number - 1]["row"])

@@ -1,4 +1,4 @@
-"""A stand-in for the Hub on loopback: as much of its API as uploading and downloading a model takes."""
+"""A stand-in for the Hub on loopback: as much of its API as uploading and downloading a repository takes."""
 
 import base64
 import hashlib
@@ -37,17 +37,23 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({"commitUrl": f"{hub.url}/{name}/commit/{self.commit(name)}", "commitOid": self.commit(name)})
 
     def do_GET(self):
-        path = unquote(urlsplit(self.path).path).removeprefix("/api/models")
+        path = re.sub("^/api/models|^/api/datasets|^/datasets", "", unquote(urlsplit(self.path).path))
         name, action, file = re.match(r"/([^/]*/?[^/]*)/?([^/]*)/?[^/]*/?(.*)", path).groups()
         if (files := self.server.files.get(name)) is None:
             return self.reply({}, 404, {"X-Error-Code": "RepoNotFound"})
         headers = {"X-Repo-Commit": self.commit(name)}
         if action == "resolve" and file in files:
             return self.reply(files[file], headers=headers | {"ETag": hashlib.sha1(files[file]).hexdigest()})
-        if file:
+        if file and action != "tree":
             return self.reply({}, 404, headers | {"X-Error-Code": "EntryNotFound"})
         if action == "tree":
-            return self.reply([{"type": "file", "path": one, "size": len(files[one]), "oid": "0"} for one in files])
+            return self.reply(
+                [
+                    {"type": "file", "path": one, "size": len(files[one]), "oid": "0"}
+                    for one in files
+                    if one.startswith(file)
+                ]
+            )
         self.reply({"id": name, "sha": self.commit(name), "siblings": [{"rfilename": one} for one in files]})
 
     do_HEAD = do_GET

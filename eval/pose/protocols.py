@@ -3,17 +3,17 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ...processing.datasets.manifest import Row, parse_row, records_at
 from ...processing.datasets.readers import read_posed_clip
 from ...processing.datasets.readers.common import first_existing
 from ...processing.datasets.record import PosedClip
-from ...processing.datasets.rows import BOUNDS, clip_bounds, forget_clips, open_posed
+from ...processing.datasets.rows import open_bounded, posed_rows
+from ...processing.datasets.storage import DataChoice
 from ...processing.geometry.trajectory import Trajectory
 from ...processing.geometry.transforms import inverse, is_finite
 from ...processing.video.sources import FrameSource, ImageSequence, Selection
@@ -69,30 +69,13 @@ def _refuse(reason: str) -> PoseSequence:
 
 def posed_clips(path: Path) -> Iterator[tuple[str, Callable[[], PosedClip]]]:
     """Each posed clip that training would find there, once, with a name and a way to read it."""
-    forget_clips()
-    (records, folder), found = records_at(path), {}
-    for origin, record in records:
-        try:
-            row = parse_row(record, str(folder))
-        except ValueError as error:
-            raise ValueError(f"{origin}: {error}.") from error
-        if "poses" in row:
-            found[repr([row.get(key) for key in ("video", "poses", *BOUNDS)])] = row
-    if not found:
-        raise ValueError(f"{path} has no row with poses; see docs/data.md.")
+    rows, folder = posed_rows(path, DataChoice(is_held_out=True))
     names: Counter[str] = Counter()
-    for row in found.values():
+    for row in rows:
         name = Path(os.path.relpath(row["video"], folder)).as_posix()
         names[name] += 1
         shown = folder.resolve().name if name == "." else name
-        yield f"{shown} ({names[name]})" if names[name] > 1 else shown, partial(_read_row, row)
-
-
-def _read_row(row: Row) -> PosedClip:
-    clip = open_posed(row)
-    first, last = clip_bounds(row, clip.frames)
-    frames = clip.frames.between(first, last)
-    return replace(clip.select(np.isin(clip.frame_indices, frames.span)), frames=frames)
+        yield f"{shown} ({names[name]})" if names[name] > 1 else shown, partial(open_bounded, row)
 
 
 def _read(path: Path, stride: slice, count: int | None) -> PoseSequence:

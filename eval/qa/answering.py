@@ -12,8 +12,8 @@ from accelerate import PartialState
 from tqdm import tqdm
 
 from ...inference.facade import CambrianP
-from ...processing.datasets.manifest import Row, conversation_of
-from ...processing.datasets.rows import BOUNDS, clip_bounds, open_frames
+from ...processing.datasets.manifest import Row, conversation_of, opens_with_its_only_video, videos_of
+from ...processing.datasets.rows import BOUNDS, clip_bounds, clip_key, open_frames
 from ...processing.files.fingerprints import digest_of, fingerprint
 from ...processing.files.outputs import check_output
 from ...processing.processing_cambrian_p import CambrianPProcessor
@@ -47,19 +47,19 @@ def group_by_video(rows: list[Row]) -> list[list[int]]:
     groups: dict[Any, list[int]] = {}
     for position, row in enumerate(rows):
         contents = [turn["content"] for turn in row["messages"]]
-        is_lone = "video" in row and len(contents) == 1 and [item is None for item in contents[0]] == [True, False]
-        groups.setdefault(tuple(map(row.get, ("video", *BOUNDS))) if is_lone else position, []).append(position)
+        system = [turn["content"] for turn in row["messages"][:1] if turn["role"] == "system"]
+        is_lone = opens_with_its_only_video(row) and len(contents[-1]) == 2 and len(contents) == 1 + len(system)
+        groups.setdefault((clip_key(row), str(system)) if is_lone else position, []).append(position)
     return list(groups.values())
 
 
 def answer_group(model: CambrianP, rows: list[Row], protocol: Protocol, max_new_tokens: int) -> list[str]:
     """Greedy answers to one of `group_by_video`'s groups."""
-    row, clip = rows[0], None
-    if "video" in row:
-        source = open_frames(row)
-        options = {key: value for key, value in vars(protocol).items() if key != "frames"}
-        clip = model.processor.clip(source.between(*clip_bounds(row, source)), protocol.frames, **options)
-    return model.chat_together([conversation_of(one, clip) for one in rows], max_new_tokens)
+    options, clips = {key: value for key, value in vars(protocol).items() if key != "frames"}, []
+    for video in videos_of(rows[0]):
+        source = open_frames(video)
+        clips.append(model.processor.clip(source.between(*clip_bounds(video, source)), protocol.frames, **options))
+    return model.chat_together([conversation_of(row, clips) for row in rows], max_new_tokens)
 
 
 class AnswerLog:
@@ -76,11 +76,16 @@ class AnswerLog:
 
     def describe(self, row: Row) -> str:
         """A digest of the question: its turns, its bounds and the content of its media."""
-        if (path := row.get("video")) and path not in self._fingerprints:
-            self._fingerprints[path] = fingerprint(_frame_files(row))
-        video = path and self._fingerprints[path]
         images = [_image_digest(image) for image in row.get("images", ())]
-        return digest_of([video, images, [row.get(key) for key in BOUNDS], row["messages"]])
+        (video, bounds), *others = map(self._describe_video, videos_of(row) or [row])
+        order = [row["media_kinds"]] if "media_kinds" in row else []
+        return digest_of([video, images, bounds, row["messages"], *others, *order])
+
+    def _describe_video(self, video: Row) -> tuple[str | None, list[object]]:
+        name = str(video.get("frame_files", video.get("video")))
+        if "video" in video and name not in self._fingerprints:
+            self._fingerprints[name] = fingerprint(_frame_files(video))
+        return self._fingerprints.get(name), [video.get(key) for key in BOUNDS]
 
     def key(self, description: str, max_new_tokens: int) -> str:
         return digest_of([self._settings, description, max_new_tokens])
@@ -110,7 +115,7 @@ def _is_a_log(folder: Path) -> bool:
 def _frame_files(row: Row) -> list[Path]:
     """A data set's frames may lie outside the path that names it."""
     if row.get("poses") != row["video"]:
-        return [Path(row["video"])]
+        return list(map(Path, row.get("frame_files", [row["video"]])))
     frames = open_frames(row)
     return frames.files(np.arange(len(frames))) or [Path(frames.name)]
 

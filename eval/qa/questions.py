@@ -5,10 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...processing.datasets.benchmark_prompts import benchmark_prompt
-from ...processing.datasets.manifest import as_object, describe_unused, manifest_records, parse_row
+from ...processing.datasets.manifest import describe_unused, filled_fields, parse_row
+from ...processing.datasets.media import is_cached
+from ...processing.datasets.questions.prompts import benchmark_prompt
 from ...processing.datasets.row_keys import SCORING
 from ...processing.datasets.rows import forget_clips
+from ...processing.datasets.storage import DataChoice, as_object, file_records, records_at
 from ...processing.files.fingerprints import digest_of
 from ..results import Items
 from .media import Videos
@@ -20,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 def _records(path: Path) -> list[tuple[str, dict[str, Any]]]:
     records = []
-    for origin, record in manifest_records(path):
+    for origin, record in file_records(path):
         try:
             records.append((origin, as_object(record)))
         except ValueError as error:
@@ -50,17 +52,16 @@ def score_file(name: str, path: Path) -> Items:
     return items
 
 
-def manifest_questions(path: Path, root: Path | None = None) -> Items:
-    """Each row's last assistant turn is the truth, and the turns before it are the question.
-
-    `root` is where the media are, if not beside the manifest.
-    """
+def manifest_questions(path: Path, choice: DataChoice | None = None) -> Items:
+    """Each row's last assistant turn is the truth, and the turns before it are the question."""
     forget_clips()
-    questions, records = [], _records(path)
+    records, root = records_at(path, choice)
+    questions, number = [], -1
     unused: set[str] = set()
     for number, (origin, record) in enumerate(records):
         try:
-            row = parse_row(record, str(root or path.parent), unused)
+            record = as_object(record)
+            row = parse_row(record, str(root), unused)
         except ValueError as error:
             raise ValueError(f"{origin}: {error}.") from error
         if "messages" not in row:
@@ -69,19 +70,25 @@ def manifest_questions(path: Path, root: Path | None = None) -> Items:
         if answer["role"] != "assistant":
             raise ValueError(f"{origin}: its last turn is not the assistant's, so it has no true answer; add one.")
         question = {"question_type": "all", "ground_truth": "".join(filter(None, answer["content"]))}
-        given = {key.lower(): value for key, value in record.items() if value not in (None, "")}
-        question |= {key: value for key, value in given.items() if key in SCORING}
+        question |= {key: value for key, value in filled_fields(record).items() if key in SCORING}
         question["question_type"] = str(question["question_type"])
         media = row.get("video") or next(iter(row.get("images", ())), None)
-        video = os.path.relpath(media, root or path.parent) if media else f"row {number}"
+        video = _shown_name(media, root) if media else f"row {number}"
         questions.append(question | {"id": number, "video": video, "row": row | {"messages": turns}})
+    if number < 0:
+        raise ValueError(f"{path} has no rows; check that it is the right file.")
     if not questions:
         raise ValueError(f"{path} has no row with messages, so there is nothing to ask.")
-    if len(questions) < len(records):
-        logger.warning("%d rows have no messages, and are left out", len(records) - len(questions))
+    if len(questions) <= number:
+        logger.warning("%d rows have no messages, and are left out", number + 1 - len(questions))
     for line in describe_unused(unused):
         logger.warning(line)
     return questions
+
+
+def _shown_name(file: str, root: Path) -> str:
+    """The same on every machine, so that results can be compared. The cache's files are named after their content."""
+    return os.path.basename(file) if is_cached(file) else os.path.relpath(file, root)
 
 
 def benchmark_questions(name: str, folder: Path, config: str | None) -> Items:
@@ -110,11 +117,12 @@ def questions_digest(questions: Items) -> str:
 
 
 def _benchmark_rows(folder: Path, config: str | None, is_default: bool) -> list[dict[str, Any]]:
-    import datasets
     import pyarrow.parquet
 
+    from ...processing.datasets.arrow_storage import load_dataset
+
     if (card := folder / "README.md").is_file() and b"configs:" in card.read_bytes():
-        return datasets.load_dataset(str(folder), config, split="test").to_list()
+        return load_dataset(str(folder), config, "test").to_list()
     plain = ("test.json*", "test.parquet", "test*.parquet", "data/test*.parquet") if is_default else ()
     for pattern in (f"{config}/*.parquet", f"*{config}*.parquet", *plain):
         if files := sorted(folder.glob(pattern)):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...processing.datasets.benchmark_prompts import WORD
+from ...processing.datasets.questions.prompts import WORD
 from ..results import Items, bootstrap, type_means
 from .manifest_scoring import score_answer
 from .scoring import extract_answer, parse_number, score_choice, score_number

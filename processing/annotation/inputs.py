@@ -10,9 +10,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..datasets.manifest import Row, as_object, manifest_records, parse_row
+from ..datasets.dialects import MEDIA_KEYS, with_our_keys
+from ..datasets.manifest import Row, conversation_of, filled_fields, parse_row, videos_of
 from ..datasets.readers import find_reader
 from ..datasets.rows import BOUNDS
+from ..datasets.storage import DataChoice, as_object, is_table, records_at
 from ..files.suffixes import VIDEO_SUFFIXES
 from ..geometry.calibration import read_intrinsics
 from ..video.frame_folders import list_images, natural_key
@@ -39,17 +41,17 @@ class Job:
 
 @dataclass(frozen=True)
 class Inputs:
-    """`root` is where a manifest's media are, if not beside it. The last two serve clips without their own."""
+    """`choice` is for the manifests. The last two serve clips without their own."""
 
     paths: Sequence[Path]
     out: OutputFolder
-    root: Path | None = None
+    choice: DataChoice = field(default_factory=DataChoice)
     intrinsics: Any = None
     frame_rate: float | None = None
 
     @property
     def manifests(self) -> list[Path]:
-        return list(filter(_is_manifest, self.paths))
+        return list(filter(is_table, self.paths))
 
     def jobs(self) -> list[Job]:
         """Each clip once, in the same order on every machine."""
@@ -63,11 +65,11 @@ class Inputs:
         """A manifest's rows as written, with paths from the output folder, and the clip of each that lacks poses."""
         if path.resolve() == self.out.manifest:
             raise ValueError(f"{path} would be overwritten; choose another --out.")
-        root = str((self.root or path.parent).expanduser().absolute())
-        for origin, line in manifest_records(path):
+        records, root = records_at(path, self.choice)
+        for origin, line in records:
             try:
                 record = as_object(line)
-                yield self.with_job(record, parse_row(record, root))
+                yield self.with_job(record, parse_row(record, str(root), store=self.out.path / "media"))
             except (ValueError, OSError) as error:
                 raise ValueError(f"{origin}: {str(error).rstrip('.')}.") from error
 
@@ -76,30 +78,42 @@ class Inputs:
         # A path without a first folder gives no source of its own.
         source = media.parent.name if row["source"] in ("", ".", "..", media.name) else row["source"]
         has_own_poses = "poses" in row and (row["poses"] != row["video"] or (media.exists() and find_reader(media)))
-        needs_poses = "video" in row and not has_own_poses
-        ours: dict[str, Any] = {
-            key: self.out.relative(row[key])
-            for key in ("video", "intrinsics", *["poses"] * (not needs_poses))
-            if isinstance(row.get(key), str)
-        }
-        for key in {"image", "images"} & {key.lower() for key in record} if "images" in row else ():
-            images = [self.out.relative(image) for image in row["images"]]
-            ours[key] = images[0] if key == "image" and len(images) == 1 else images
-        kept = {key: value for key, value in record.items() if key.lower() not in (*ours, "videos", "poses", "source")}
-        written = ours | kept | ({"source": source} if source else {})
+        is_one_file = "video" in row and "frame_files" not in row and "more_videos" not in row
+        needs_poses = is_one_file and not has_own_poses
+        written = self._rewritten(record, row, keeps_poses=not needs_poses) | ({"source": source} if source else {})
         if not needs_poses:
             return written, None
         rate = self._rate_of(media)
         written, bounds = rate | written, rate | {key: row[key] for key in BOUNDS if key in row}
-        return written, Job(ours["video"], source, _matrix(json.dumps(row.get("intrinsics", self.intrinsics))), bounds)
+        intrinsics = _matrix(json.dumps(row.get("intrinsics", self.intrinsics)))
+        return written, Job(written["video"], source, intrinsics, bounds)
+
+    def _rewritten(self, record: dict[str, Any], row: Row, keeps_poses: bool) -> dict[str, Any]:
+        """The record with our keys, and with paths from the output folder."""
+        relative, videos = self.out.relative, videos_of(row)
+        standard, written_as = with_our_keys(filled_fields(record)), {key.lower(): key for key in record}
+        files = [list(map(relative, one.get("frame_files", ()))) or relative(one["video"]) for one in videos]
+        ours: dict[str, Any] = {"videos": files} if len(files) > 1 else {"video": files[0]} if files else {}
+        for key in ("intrinsics", *["poses"] * keeps_poses):
+            if key in row:
+                ours[key] = relative(row[key]) if isinstance(row[key], str) else row[key]
+        if images := list(map(relative, row.get("images", ()))):
+            ours |= {"image": images[0]} if "image" in standard and len(images) == 1 else {"images": images}
+        turns = standard.get("messages") or standard.get("conversations") or []
+        if any(isinstance(turn.get("content"), list) for turn in turns):  # its items may name files, or hold them
+            standard.pop("conversations", None)
+            standard["messages"] = _messages_without_files(row)
+            standard |= {key: row[key] for key in ("start", "end") if key in row}
+        left_out = (*ours, *MEDIA_KEYS, "poses", "source")
+        return ours | {written_as.get(key, key): value for key, value in standard.items() if key not in left_out}
 
     def _loose_jobs(self) -> Iterator[Job]:
         intrinsics = _matrix(json.dumps(self.intrinsics))
         for path in self.paths:
+            if is_table(path):
+                continue
             if not path.exists():
                 raise FileNotFoundError(f"{path}: no such video, folder or manifest; check the path.")
-            if _is_manifest(path):
-                continue
             videos = list(self._videos(path, set())) if path.is_dir() else [path]
             if not videos:
                 raise ValueError(f"{path} holds no videos ({', '.join(VIDEO_SUFFIXES)}) or frames; check the path.")
@@ -125,8 +139,14 @@ class Inputs:
                 yield from self._videos(path, seen)
 
 
-def _is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in (".jsonl", ".json", ".ndjson") and not path.is_dir()
+def _messages_without_files(row: Row) -> list[dict[str, Any]]:
+    """Items mark the places of the row's media. Each video after the first keeps its bounds there."""
+    later = [{key: one[key] for key in ("start", "end") if key in one} for one in row.get("more_videos", ())]
+    messages = conversation_of(row, [{}, *later] if "video" in row else [])
+    for item in (item for message in messages for item in message["content"]):
+        item.pop("image", None)
+        item.update(item.pop("video", {}))
+    return messages
 
 
 @lru_cache(maxsize=256)

@@ -1,179 +1,117 @@
-"""Rows of a manifest: ours, and the `conversations` form of VSI-590K and Cambrian-S-3M."""
+"""The one form of a row, which every record is converted to once, as it is read."""
 
-import json
-import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..files.suffixes import VIDEO_SUFFIXES
-from ..files.text import read_json, text_lines
-from .readers import find_posed_clips
-from .readers.common import first_existing
-from .row_keys import OPTIONS, unused_keys
+from .dialects import with_our_keys
+from .media import MediaFiles, listed_videos
+from .row_keys import OPTIONS, checked_option, unused_keys
+from .storage import as_object
+from .turns import Place, read_turns
 
 FORMAT_VERSION = 1
-_PUBLISHED_STEMS = ("vsi_590k", "vsi-590k", "cambrian_s_3m", "cambrian_s_3m_vqa", "manifest")
-PUBLISHED_NAMES = tuple(f"{stem}.jsonl" for stem in _PUBLISHED_STEMS)
-_ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
-_PLACEHOLDER = re.compile(r"<(?:image|video)>\s?")
 
 Row = dict[str, Any]
 
 
-def manifest_records(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each record, or its line of JSON, with where it stands."""
-    first = next((line.strip() for line in text_lines(path) if line.strip()), "")
-    if first.startswith("["):
-        yield from ((f"{path}, row {number}", record) for number, record in enumerate(read_json(path), 1))
-    else:
-        name = str(path)
-        yield from ((f"{name}, line {number}", line) for number, line in enumerate(text_lines(path), 1) if line.strip())
+def filled_fields(record: object) -> dict[str, Any]:
+    """With keys in lower case, and without empty cells. pandas writes those as NaN, which is unequal to itself."""
+    items = as_object(record).items()
+    return {key.lower(): value for key, value in items if value not in (None, "", []) and value == value}
 
 
-def as_object(record: object) -> dict[str, Any]:
-    if isinstance(record, str):
-        try:
-            record = json.loads(record)
-        except json.JSONDecodeError as error:
-            raise ValueError(f"not valid JSON ({error.msg}); write one object on each line") from error
-    if not isinstance(record, dict):
-        raise ValueError("a row must be a JSON object")
-    return record
+def parse_row(record: object, root: str, unused: set[str] | None = None, store: Path | None = None) -> Row:
+    """`root` and `store` are as for `MediaFiles`. The keys of metadata, which has no effect, are added to `unused`.
 
+    A row has some of the `OPTIONS`, and some of these:
 
-def records_at(path: Path) -> tuple[Iterable[tuple[str, Any]], Path]:
-    """Those of a manifest, of a folder that has one, or of the sequences in a folder; and where their paths start."""
-    if not path.exists():
-        raise FileNotFoundError(f"{path}: no such manifest or data set folder; correct the path (see docs/data.md).")
-    if path.is_file() and (path.suffix.lower() in (*VIDEO_SUFFIXES, ".npz") or path.name.startswith("transforms")):
-        return [(str(path), {"video": path.name})], path.parent
-    if manifest := path if path.is_file() else first_existing(path, *PUBLISHED_NAMES):
-        return manifest_records(manifest), manifest.parent
-    if not (found := list(find_posed_clips(path))):
-        raise ValueError(f"{path} holds neither a manifest nor a posed sequence in a known layout; see docs/data.md.")
-    return ((str(clip), {"video": os.path.relpath(clip, path)}) for clip in found), path
-
-
-def parse_row(record: object, root: str, unused: set[str] | None = None) -> Row:
-    """One form for all: full paths, `images` as a list, and message contents as lists of text, with None for media.
-
-    The keys of metadata, which has no effect, are added to `unused`.
+    - `video`: a full path, with `frame_files` if it is a list of pictures; `more_videos`: the same for any others.
+    - `images`: full paths.
+    - `messages`: contents are lists of text, with None for media; `media_kinds` if an image comes before a video.
+    - `poses`: a full path, or the numbers themselves.
     """
-    record = {key.lower(): value for key, value in as_object(record).items() if value not in (None, "", [])}
-    metadata = unused_keys(record)
-    if unused is not None:
-        unused.update(metadata)
-    if "videos" in record:
-        record["video"], *others = record["videos"] if isinstance(record["videos"], list) else [record["videos"]]
-        if others:
-            raise ValueError(f"the row has {1 + len(others)} videos; give one to a row")
-    if not isinstance(version := record.get("format_version", 1), int) or version > FORMAT_VERSION:
+    record, files = with_our_keys(filled_fields(record)), MediaFiles(root, store)
+    unused = set() if unused is None else unused
+    unused.update(unused_keys(record))
+    if not isinstance(version := record.get("format_version", 1), int | float) or version > FORMAT_VERSION:
         raise ValueError(f"manifest format version {version} is newer than this release; upgrade cambrian-p")
+    row: Row = {key: checked_option(key, record[key]) for key in OPTIONS.keys() & record.keys()}
+    if isinstance(row.get("intrinsics"), str):
+        row["intrinsics"] = files.path(row["intrinsics"], "intrinsics")
 
-    row: Row = {key: record[key] for key in OPTIONS.keys() & record.keys()}
-    for key, value in row.items():
-        if not isinstance(value, OPTIONS[key]):
-            raise ValueError(f"{key} cannot be {value!r}; see docs/data.md for its form")
-    images = record.get("images", record.get("image", []))
-    images = images if isinstance(images, list) else [images]
-    if images:
-        row["images"] = [_resolve(image, root) for image in images]
-    for key in ("video", "poses", *(["intrinsics"] if isinstance(row.get("intrinsics"), str) else [])):
-        if key in record:
-            row[key] = _resolve(record[key], root)
-    media = ["video"] * ("video" in row) + ["image"] * len(images)
-    first_path = (record.get("video") or (images[0] if images else "")).replace("\\", "/")
-    row["source"] = str(record.get("source") or record.get("source_dataset") or first_path.partition("/")[0])
-
+    videos, images = record.get("videos", record.get("video")), record.get("images", record.get("image", []))
+    media = {
+        "video": listed_videos(videos) if videos else [],
+        "image": images if isinstance(images, list) else [images],
+    }
     if turns := record.get("messages") or record.get("conversations"):
-        _check_media_items(turns, record)
-        row["messages"] = _messages(turns, media, "messages" not in record or _tags(turns) == media)
-    if "poses" not in row and "video" in row and ("messages" not in row or record.get("loading_type") == "rec"):
-        row["poses"] = row["video"]  # a data set's folder holds both
-    if "poses" in row:
+        row["messages"], places = read_turns(turns, media, "messages" not in record, unused)
+    else:
+        places = [Place(kind, source) for kind, sources in media.items() for source in sources]
+    _add_media(row, places, files)
+    row["source"] = str(record.get("source") or record.get("source_dataset") or _first_folder(places))
+
+    if "poses" in record:
+        poses = record["poses"]
+        row["poses"] = poses if isinstance(poses, list) and "video" in row else files.path(poses, "poses")
         row.setdefault("video", row["poses"])
-    elif "messages" not in row:
+    elif "video" in row and "frame_files" not in row and ("messages" not in row or record.get("loading_type") == "rec"):
+        row["poses"] = row["video"]  # a data set's folder holds both
+    if "poses" not in row and "messages" not in row:
         raise ValueError("the row has neither messages nor poses, so there is nothing to learn from it")
+    if "poses" in row and "more_videos" in row:
+        raise ValueError(f"the row has {len(videos_of(row))} videos, and poses belong to one; give one to a row")
     return row
+
+
+def _add_media(row: Row, places: list[Place], files: MediaFiles) -> None:
+    videos = [files.video(place.source) | place.bounds for place in places if place.kind == "video"]
+    if images := [files.path(place.source, "image") for place in places if place.kind == "image"]:
+        row["images"] = images
+    if videos:
+        if twice := videos[0].keys() & row.keys():
+            raise ValueError(f"{min(twice)!r} is given both for the row and in a message; keep one")
+        row |= videos[0]
+    if len(videos) > 1:
+        row["more_videos"] = videos[1:]
+    if videos and images and any(place.kind == "image" for place in places[: len(videos)]):
+        row["media_kinds"] = [place.kind for place in places]
+
+
+def _first_folder(places: list[Place]) -> str:
+    """Of the first video's path, or else the first image's, as the row writes it."""
+    source = min(places, key=lambda place: place.kind != "video").source if places else None
+    source = source[0] if isinstance(source, list) else source
+    return source.replace("\\", "/").partition("/")[0] if isinstance(source, str) and source[:5] != "data:" else ""
+
+
+def videos_of(row: Row) -> list[Row]:
+    """Each of a row's videos, as a row with that video's path and bounds."""
+    return [row, *row.get("more_videos", ())] if "video" in row else []
+
+
+def opens_with_its_only_video(row: Row) -> bool:
+    """Rows of which this holds can share their video's tokens with other rows."""
+    if "video" not in row or "more_videos" in row or "images" in row or "messages" not in row:
+        return False
+    return next(turn for turn in row["messages"] if turn["role"] != "system")["content"][0] is None
+
+
+def conversation_of(row: Row, videos: Sequence[object]) -> list[dict[str, Any]]:
+    """A parsed row's messages as the processor takes them, with `videos` for the row's own."""
+    media = {"video": iter(videos), "image": iter(row.get("images", ()))}
+    kinds = iter(row.get("media_kinds") or ["video"] * len(videos) + ["image"] * len(row.get("images", ())))
+
+    def item(text: str | None) -> dict[str, Any]:
+        if text is not None:
+            return {"type": "text", "text": text}
+        kind = next(kinds)
+        return {"type": kind, kind: next(media[kind])}
+
+    return [turn | {"content": list(map(item, turn["content"]))} for turn in row["messages"]]
 
 
 def describe_unused(keys: set[str]) -> list[str]:
     """One line, or none."""
     return [f"These columns are not used: {', '.join(sorted(keys))}"] if keys else []
-
-
-def conversation_of(row: Row, video: object) -> list[dict[str, Any]]:
-    """A parsed row's messages as the processor takes them, with `video` for the row's video."""
-    media = [{"type": "video", "video": video}] * ("video" in row)
-    media += [{"type": "image", "image": image} for image in row.get("images", ())]
-
-    def item(text: str | None) -> dict[str, Any]:
-        return media.pop(0) if text is None else {"type": "text", "text": text}
-
-    return [turn | {"content": list(map(item, turn["content"]))} for turn in row["messages"]]
-
-
-def _resolve(path: object, root: str) -> str:
-    if not isinstance(path, str):
-        raise ValueError(f"{str(path)[:40]} should be a path")
-    return os.path.join(root, os.path.expanduser(path.replace("\\", "/")))
-
-
-def _tags(turns: object) -> list[str]:
-    """The `<image>` and `<video>` tags in the user's turns. They are mere text unless they match the row's media."""
-    texts = [turn.get("content") for turn in _dictionaries(turns) if str(turn.get("role")).lower() == "user"]
-    return [tag for text in texts if isinstance(text, str) for tag in re.findall("<(image|video)>", text)]
-
-
-def _check_media_items(turns: object, record: dict[str, Any]) -> None:
-    """An item of a message only marks a place. A file or an option of its own would be ignored."""
-    given = [record.get(key) for key in ("video", "image", "images")]
-    files = [file for one in given for file in (one if isinstance(one, list) else [one])]
-    for turn in _dictionaries(turns):
-        for item in _dictionaries(turn.get("content")):
-            for key, value in item.items():
-                if key not in ("type", "text") and value is not None and value not in files:
-                    raise ValueError(f"a message has {key!r} in its content; give media and options as the row's keys")
-
-
-def _dictionaries(items: object) -> list[dict[str, Any]]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
-def _messages(turns: object, media: list[str], has_placeholders: bool) -> list[dict[str, Any]]:
-    messages: list[dict[str, Any]] = []
-    for turn in turns if isinstance(turns, list) else [None]:
-        turn = turn if isinstance(turn, dict) else {}
-        role = _ROLES.get(str(turn.get("role") or turn.get("from")).lower())
-        content = turn.get("content", turn.get("value"))
-        if isinstance(content, int | float):
-            content = str(content)
-        if role is None or not isinstance(content, str | list):
-            raise ValueError("each message needs a role (system, user or assistant) and its content")
-        if isinstance(content, str):
-            parts = _PLACEHOLDER.split(content) if has_placeholders and media and role == "user" else [content]
-            content = [item for part in parts for item in (None, part)][1:]
-        elif all(
-            isinstance(item, dict) and (item.get("type") != "text" or isinstance(item.get("text"), str))
-            for item in content
-        ):
-            content = [item["text"] if item.get("type") == "text" else None for item in content]
-        else:
-            raise ValueError("content must be text, or a list of {type, text} items")
-        messages.append({"role": role, "content": content})
-    roles = [message["role"] for message in messages]
-    if "user" not in roles or "assistant" not in roles:
-        raise ValueError("messages need a user turn and an assistant turn")
-
-    # None marks a place for media. Only several stills keep the places that the text gave them.
-    places = sum(item is None for message in messages for item in message["content"])
-    if places and not media:
-        raise ValueError("the messages have a place for media, but the row has no video or image key")
-    if len(media) == 1 or places != len(media):
-        for message in messages:
-            if None in message["content"]:
-                message["content"] = ["".join(filter(None, message["content"])).strip()]
-        messages[roles.index("user")]["content"][:0] = [None] * len(media)
-    return messages

@@ -35,7 +35,8 @@ class PoseJoin:
 
     def add_poses(self, row: Row) -> bool:
         """Returns False if the row should have had a scan and has none."""
-        if "poses" in row or "video" not in row or not (self.scans or self.pseudo_poses):
+        is_one_file = "video" in row and "frame_files" not in row and "more_videos" not in row
+        if "poses" in row or not is_one_file or not (self.scans or self.pseudo_poses):
             return True
         source, stem = row["source"].lower(), os.path.splitext(os.path.basename(row["video"]))[0]
         if (scan := SCAN_SOURCES.get(source)) in self.scans:

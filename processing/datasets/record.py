@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..geometry.trajectory import Trajectory
-from ..geometry.transforms import back_project, check_rigid, inverse, is_finite
+from ..geometry.transforms import NUM_COEFFICIENTS, back_project, check_rigid, five_coefficients, inverse, is_finite
 from ..video.sources import FrameSource, ImageSequence
 
 
@@ -24,6 +25,7 @@ class PosedClip:
         format: The reader's name, which chooses the default sampling.
         depth: Reads the depth map of a frame index, in the poses' units with 0 for missing; None if it has none.
         covisibility: An `.npy` of overlaps between all `frames`, and the least overlap that makes two neighbours.
+        distortion: `(poses, 8)`: OpenCV's k1, k2, p1, p2 and k3 to k6; None if the layout gives none.
     """
 
     frames: FrameSource
@@ -34,6 +36,7 @@ class PosedClip:
     format: str
     depth: Callable[[int], np.ndarray | None] | None = None
     covisibility: tuple[Path, float] | None = None
+    distortion: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.frame_indices)
@@ -50,12 +53,13 @@ class PosedClip:
         return tuple(Path(self.frames.images[index]) for index in self.frame_indices)
 
     def select(self, keep: np.ndarray) -> "PosedClip":
-        arrays = ("frame_indices", "camera_from_world", "intrinsics")
-        return replace(self, **{name: getattr(self, name)[keep] for name in arrays})
+        arrays = ("frame_indices", "camera_from_world", "intrinsics", "distortion")
+        return replace(self, **{name: array[keep] for name in arrays if (array := getattr(self, name)) is not None})
 
     def trajectory(self) -> Trajectory:
         poses, size_hw = inverse(self.camera_from_world), self.frames.size_hw
-        return Trajectory(poses, self.intrinsics, size_hw, self.frame_indices, self.timestamps, self.is_metric)
+        path = Trajectory(poses, self.intrinsics, size_hw, self.frame_indices, self.timestamps, self.is_metric)
+        return path if self.distortion is None else replace(path, distortion=five_coefficients(self.distortion))
 
 
 def posed_clip(
@@ -66,6 +70,7 @@ def posed_clip(
     is_metric: bool,
     frame_indices: np.ndarray | None = None,
     depth: Callable[[int], np.ndarray | None] | None = None,
+    distortion: ArrayLike | None = None,
 ) -> PosedClip:
     """Check a reader's findings, and leave out the frames whose pose is not finite."""
     count = len(camera_from_world)
@@ -74,6 +79,10 @@ def posed_clip(
     indices = np.arange(count) if frame_indices is None else frames.checked(frame_indices)
     intrinsics = np.broadcast_to(np.nan if intrinsics is None else intrinsics, (count, 3, 3))
     clip = PosedClip(frames, indices, camera_from_world, intrinsics, bool(is_metric), format, depth)
+    if distortion is not None:  # for all poses or for each, with as many coefficients as the lens model has
+        given = np.atleast_2d(np.asarray(distortion, float))
+        padded = np.pad(given, ((0, 0), (0, NUM_COEFFICIENTS - given.shape[1])))
+        clip = replace(clip, distortion=np.broadcast_to(padded, (count, NUM_COEFFICIENTS)))
     clip = clip.select(is_finite(camera_from_world))
     if not len(clip):
         raise ValueError(f"{frames.name} has no frame with a finite pose; check its pose files.")

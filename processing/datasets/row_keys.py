@@ -1,10 +1,14 @@
 """The keys of a manifest's row, and telling a misspelt one from a column of metadata."""
 
+import ast
+import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache
 
 from ..files.spelling import nearest_name
+from .dialects import FILE_KEYS, IMAGE_KEYS, PAIRS, VIDEO_KEYS
 
 OPTIONS: dict[str, tuple[type, ...]] = {
     "is_metric": (bool,),
@@ -16,6 +20,10 @@ OPTIONS: dict[str, tuple[type, ...]] = {
 CONTENT = ("video", "videos", "image", "images", "poses", "messages", "conversations")
 KNOWN = (*CONTENT, *OPTIONS, "source", "source_dataset", "format_version", "loading_type")
 SCORING = ("question_type", "ground_truth", "mc_answer", "distance", "room_size")  # which `eval qa` reads
+
+_LISTS = (*CONTENT, *VIDEO_KEYS, *IMAGE_KEYS, "conversation", "intrinsics", "options", "choices", "history")
+_TURNS = re.compile(r"""\[\s*\{\s*["'](role|content)["']""")
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 # Keys that mean one of ours, though they are not spelt much like it. Underscores are left out.
 _SYNONYMS = {
@@ -40,6 +48,33 @@ _GROUPS = (
 )
 
 
+def is_row_key(name: str) -> bool:
+    return name in (*KNOWN, *SCORING, *PAIRS, *VIDEO_KEYS, *IMAGE_KEYS, *FILE_KEYS)
+
+
+def typed_cell(key: str, cell: str) -> object:
+    """A CSV cell's value. Only a key that takes a list, a number or a truth value gets one, so text stays text."""
+    text = cell.strip()
+    if (key in _LISTS and text[:1] in ("[", "{")) or (key in ("prompt", "completion") and _TURNS.match(text)):
+        for parse in (json.loads, ast.literal_eval):  # pandas writes Python's notation
+            with suppress(ValueError, SyntaxError, RecursionError):
+                return parse(text)
+    if key == "is_metric":
+        return _TRUTH.get(text.lower(), text)
+    if int in OPTIONS.get(key, ()) or key == "format_version":
+        with suppress(ValueError):
+            return float(text.replace(",", "."))
+    return text
+
+
+def checked_option(key: str, value: object) -> object:
+    if isinstance(value, float) and value.is_integer() and float not in OPTIONS[key]:
+        value = int(value)  # tables store a column of whole numbers so, if it has a gap
+    if not isinstance(value, OPTIONS[key]):
+        raise ValueError(f"{key} cannot be {value!r}; see docs/data.md for its form")
+    return value
+
+
 def unused_keys(keys: Collection[str]) -> list[str]:
     """The keys that are plainly metadata. One that was probably meant to have an effect is an error."""
     for pair in (("video", "videos"), ("image", "images"), ("messages", "conversations")):
@@ -47,8 +82,6 @@ def unused_keys(keys: Collection[str]) -> list[str]:
             raise ValueError(f"the row has both {pair[0]!r} and {pair[1]!r}; keep one")
     unused = [key for key in keys if key not in KNOWN and key not in SCORING]
     for key in unused:
-        if key == "system":
-            raise ValueError("unknown key 'system'; write it as the first of the 'messages', with the role system")
         meant = _meaning(key)
         if meant and not next((group for group in _GROUPS if meant in group), {meant}).intersection(keys):
             raise ValueError(f"unknown key {key!r}; write {meant!r} (see docs/data.md)")

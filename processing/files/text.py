@@ -13,6 +13,7 @@ from typing import Any
 MAKER = "Made by cambrian-p"  # in the metadata of the pictures and videos that we write
 # How safetensors, tokenizers and torch.save word a failed write. None of them raises an OSError.
 _WRITE_FAILURE = re.compile(r"[A-Z][a-z ]+(?= \(os error \d+\))|inline_container|PytorchStreamWriter")
+_LIST_GAP = re.compile(r"(?:\A\s*\[\s*\]?|\s*,|\s*\])\s*")  # what stands before, between and after a list's items
 _DISK_LIMITS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -68,6 +69,22 @@ def read_json(path: Path) -> Any:  # noqa: ANN401 (JSON)
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}); correct it.") from error
+
+
+def json_list_items(path: Path) -> Iterator[object]:
+    """The items of a file's JSON list, one at a time. All at once, they would take ten times the file's size."""
+    text, decoder = read_text(path), json.JSONDecoder()
+    try:
+        gap = _LIST_GAP.match(text)
+        while gap and not gap[0].rstrip().endswith("]"):
+            item, end = decoder.raw_decode(text, gap.end())
+            yield item
+            gap = _LIST_GAP.match(text, end)
+        if gap and gap.end() == len(text):
+            return
+    except json.JSONDecodeError:
+        pass
+    read_json(path)  # raises the error with its line
 
 
 def starts_with(path: Path, start: bytes) -> bool:

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 OPENCV_FROM_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])  # between camera axes; its own inverse
 DISTORTION = ("k1", "k2", "p1", "p2", "k3")  # in OpenCV's order
+NUM_COEFFICIENTS = 8  # of its rational model, which adds k4 to k6
 
 
 def pinhole(fx: ArrayLike, fy: ArrayLike, cx: ArrayLike, cy: ArrayLike) -> np.ndarray:
@@ -28,6 +29,12 @@ def homogeneous(matrices: np.ndarray | Sequence[ArrayLike]) -> np.ndarray:
     if top.shape[1] == 4:  # a wrong last row stays, since it is all that shows a transposed pose
         return top
     return np.concatenate([top, np.broadcast_to([0.0, 0.0, 0.0, 1.0], (len(top), 1, 4))], 1)
+
+
+def five_coefficients(distortion: np.ndarray) -> np.ndarray:
+    """`DISTORTION` of each rational model. One that needs its other coefficients gets zeros, as if it were unknown."""
+    count = len(DISTORTION)
+    return np.where(distortion[:, count:].any(1, keepdims=True), 0, distortion[:, :count])
 
 
 def from_quaternions(quat_xyzw: np.ndarray, translation: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from ...processing.datasets.manifest import Row
+from ...processing.datasets.manifest import Row, videos_of
 from ...processing.datasets.rows import clip_bounds, open_frames, open_posed
 from ...processing.video.images import to_rgb
 from ...processing.video.sources import ImageSequence
@@ -22,15 +22,20 @@ class DataReport(NamedTuple):
     unused_columns: list[str]
 
 
-def recipe_and_rows(data: str) -> tuple[dict[str, Any], Mixture]:
-    """`data` is a recipe, or a manifest or a folder that stands for a recipe with only that."""
+def recipe_and_rows(data: str, **choice: str | None) -> tuple[dict[str, Any], Mixture]:
+    """`data` is a recipe, or a manifest or a folder that stands for a recipe with only that.
+
+    `choice` has the `split`, `config` and `root` of such an entry.
+    """
     is_recipe = data.lower().endswith((".yaml", ".yml")) or (data in recipe_names() and not Path(data).exists())
-    recipe: dict[str, Any] = read_recipe(data) if is_recipe else {"datasets": [data]}
+    if is_recipe and any(choice.values()):
+        raise ValueError(f"{data} is a recipe; choose the split, config and root in its `datasets`.")
+    recipe: dict[str, Any] = read_recipe(data) if is_recipe else {"datasets": [{"path": data} | choice]}
     return recipe, load_mixture(dataset_settings(recipe.get("datasets", [])), recipe.get("seed", 42))
 
 
-def check_data(data: str) -> DataReport:
-    _, mixture = recipe_and_rows(data)
+def check_data(data: str, **choice: str | None) -> DataReport:
+    _, mixture = recipe_and_rows(data, **choice)
     rows = (json.loads(row["row"]) for row in tqdm(mixture.table, "Checking", unit="row", leave=False, disable=None))
     problems = list(dict.fromkeys([*mixture.bad_rows, *bad_rows(rows)]))
     if not len(mixture.table) and not problems:
@@ -50,14 +55,14 @@ def bad_rows(rows: Iterator[Row]) -> Iterator[str]:
         try:
             for path in row.get("images", ()):
                 check_image(path)
-            if "video" in row:
-                frames = open_posed(row).frames if "poses" in row else open_frames(row)
-                clip_bounds(row, frames)
-                if row["video"] not in decoded:
+            for video in videos_of(row):
+                frames = open_posed(video).frames if "poses" in video else open_frames(video)
+                clip_bounds(video, frames)
+                if (name := str(video.get("frame_files", video["video"]))) not in decoded:
                     frames.read([0, len(frames) - 1], lambda index, frame: None)
                     files = frames.images if isinstance(frames, ImageSequence) else ()
-                    if missing := next((file for file in files if not file.is_file()), None):
+                    if missing := next((file for file in files if not Path(file).is_file()), None):
                         raise FileNotFoundError(f"{missing} is missing; copy it again.")
-                    decoded.add(row["video"])
+                    decoded.add(name)
         except (ValueError, OSError) as error:
             yield f"{row['origin']}: {error}"

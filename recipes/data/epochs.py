@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 from datasets import Dataset
 
+from ...processing.datasets.manifest import opens_with_its_only_video
 from .mixture import POSE_ONLY, column, count_kinds
 
 Key = tuple[int, int]  # the epoch, and a position in `Epochs`
@@ -80,9 +81,8 @@ def _views(table: Dataset) -> np.ndarray:
     views: list[int] = []
     for batch in table.select_columns("row").iter(10_000):
         for row in map(json.loads, batch["row"]):
-            can_share = row.get("messages") and "video" in row and "images" not in row
             view = repr(sorted(item for item in row.items() if item[0] not in ("messages", "origin")))
-            views.append(numbers.setdefault(view if can_share else len(views), len(numbers)))
+            views.append(numbers.setdefault(view if opens_with_its_only_video(row) else len(views), len(numbers)))
     return np.array(views, int)
 
 

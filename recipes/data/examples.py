@@ -6,10 +6,11 @@ import numpy as np
 
 from ...processing.augmentation import Augmentation
 from ...processing.clips import Clip, PoseTargets
-from ...processing.datasets.manifest import Row, conversation_of
+from ...processing.datasets.manifest import Row, conversation_of, videos_of
 from ...processing.datasets.pose_sampling import TABLE_14, DynamicSampling, covisibility_walk
 from ...processing.datasets.record import PosedClip, mean_point_distance
 from ...processing.datasets.rows import clip_bounds, open_frames, open_posed
+from ...processing.datasets.undistorting import undistorted
 from ...processing.geometry.transforms import nearest
 from ...processing.processing_cambrian_p import CambrianPProcessor
 from ...processing.prompts import Prompt
@@ -35,15 +36,15 @@ class Examples:
 
     def prompt(self, row: Row, pose_only: bool, rng: np.random.Generator) -> Prompt:
         """`pose_only` drops the row's text. It decodes no video, so it is quick."""
-        posed = open_posed(row) if "poses" in row else None
+        posed = undistorted(open_posed(row)) if "poses" in row else None
         if pose_only or "messages" not in row:
             assert posed is not None
             content = [{"type": "video", "video": self._pose_clip(row, posed, rng)}]
             prompt = self.processor.prompt([{"role": "user", "content": content}])
             return prompt.cut(prompt.media_end)
 
-        clip = self._question_clip(row, posed, rng) if "video" in row else None
-        return self.processor.prompt(conversation_of(with_room_question(row, posed, rng), clip))
+        clips = [self._question_clip(video, posed, rng) for video in videos_of(row)]
+        return self.processor.prompt(conversation_of(with_room_question(row, posed, rng), clips))
 
     def _question_clip(self, row: Row, posed: PosedClip | None, rng: np.random.Generator) -> Clip:
         source = open_frames(row) if posed is None else posed.frames

@@ -17,10 +17,12 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 
-from ...processing.datasets.manifest import Row, describe_unused, parse_row, records_at
+from ...processing.datasets.arrow_storage import dataset_records
+from ...processing.datasets.manifest import Row, describe_unused, parse_row, videos_of
 from ...processing.datasets.pose_lookup import PoseJoin
 from ...processing.datasets.pose_sampling import DynamicSampling
 from ...processing.datasets.rows import forget_clips, row_files
+from ...processing.datasets.storage import DataChoice, Record, as_object, records_at
 from ...processing.files.fingerprints import digest_of, fingerprint
 from ...processing.files.text import read_json
 from ..settings import build
@@ -37,6 +39,8 @@ class DatasetSettings:
 
     path: str = ""
     rooms: dict | None = None
+    split: str | None = None
+    config: str | None = None
     root: str | None = None
     scans: dict | None = None
     pseudo_poses: str | None = None
@@ -86,20 +90,26 @@ class Mixture:
             for row in map(json.loads, batch["row"]):
                 numbers = [files.setdefault(path, len(files)) for path in row_files(row)]
                 # Not the source either, which only chooses rows and by default is part of a path.
-                placed = ("video", "poses", "images", "origin", "source")
-                rest = {key: value for key, value in row.items() if key not in placed}
-                if isinstance(rest.get("intrinsics"), str):
-                    del rest["intrinsics"]
+                rest = _without_paths(row, "origin", "source")
+                if "more_videos" in row:
+                    rest["more_videos"] = list(map(_without_paths, row["more_videos"]))
                 rows.update(digest_of([numbers, rest]).encode())
         return digest_of([rows.hexdigest(), fingerprint(files)])
+
+
+def _without_paths(row: Row, *others: str) -> Row:
+    paths = [key for key in ("poses", "intrinsics") if isinstance(row.get(key), str)]
+    return {key: value for key, value in row.items() if key not in ("video", "frame_files", "images", *paths, *others)}
 
 
 def dataset_settings(entries: Iterable[Any], where: str = "datasets") -> list[DatasetSettings]:
     return [build(DatasetSettings, {"path": one} if isinstance(one, str) else one, where) for one in entries]
 
 
-def load_mixture(datasets: list[DatasetSettings], seed: int, records: Iterable[Any] | None = None) -> Mixture:
-    """`records` may stand in for the file of a single entry."""
+def load_mixture(
+    datasets: list[DatasetSettings], seed: int, records: Iterable[Any] | None = None, is_held_out: bool = False
+) -> Mixture:
+    """`records` may stand in for the file of a single entry. `is_held_out` makes the test split the default."""
     forget_clips()
     unused: set[str] = set()
     bad_rows: list[str] = []
@@ -109,11 +119,12 @@ def load_mixture(datasets: list[DatasetSettings], seed: int, records: Iterable[A
     handle, file = tempfile.mkstemp(".arrow", dir=_scratch().name)
     with open(handle, "wb") as sink, pa.ipc.new_stream(sink, SCHEMA) as writer:
         for number, settings in enumerate(datasets):
-            rows = _rows(settings, records, random.Random(f"{seed} {number}"), bad_rows, notes, unused)
+            found, root = _records(settings, records, is_held_out)
+            rows = _rows(settings, found, root, random.Random(f"{seed} {number}"), bad_rows, notes, unused)
             kinds: list[int] = []
             while chunk := list(islice(rows, 10_000)):
                 kinds += map(_kind, chunk)
-                hashes = [hash((row["video"], row["poses"])) if _is_posed(row) else None for row in chunk]
+                hashes = [hash((row["video"], str(row["poses"]))) if _is_posed(row) else None for row in chunk]
                 ids = [-1 if clip is None else clips.setdefault(clip, len(clips)) for clip in hashes]
                 columns = [list(map(json.dumps, chunk)), kinds[-len(chunk) :], ids]
                 writer.write_batch(pa.record_batch(columns, schema=SCHEMA))
@@ -146,6 +157,10 @@ def _is_posed(row: Row) -> bool:
     return "poses" in row and "ignore_poses" not in row
 
 
+def _has_its_media(row: Row) -> bool:
+    return all(map(os.path.exists, [*row.get("images", ()), *(video["video"] for video in videos_of(row))]))
+
+
 def _kind(row: Row) -> int:
     if _is_posed(row):
         return JOINT if "messages" in row else POSE_ONLY
@@ -154,28 +169,35 @@ def _kind(row: Row) -> int:
     return IMAGE_ONLY if "images" in row else TEXT_ONLY
 
 
+def _records(settings: DatasetSettings, given: Iterable[Any] | None, is_held_out: bool) -> tuple[Iterable[Record], str]:
+    """An entry's records, and the folder where their paths start."""
+    if settings.rooms:
+        return room_records(RoomSettings(**settings.rooms)), os.getcwd()
+    if isinstance(given, Dataset):
+        return dataset_records(given, settings.path), os.getcwd()
+    if given is not None:
+        return ((f"{settings.path}, row {number}", record) for number, record in enumerate(given, 1)), os.getcwd()
+    choice = DataChoice(settings.split, settings.config, is_held_out, settings.root)
+    records, folder = records_at(Path(settings.path).expanduser(), choice)
+    return records, str(folder)
+
+
 def _rows(
     settings: DatasetSettings,
-    given: Iterable[Any] | None,
+    records: Iterable[Record],
+    root: str,
     rng: random.Random,
     bad_rows: list[str],
     notes: Counter[str],
     unused: set[str],
 ) -> Iterator[Row]:
-    if settings.rooms:
-        records, folder = room_records(RoomSettings(**settings.rooms)), Path()
-    elif given is None:
-        records, folder = records_at(Path(settings.path).expanduser())
-    else:
-        records, folder = ((f"{settings.path}, row {n}", record) for n, record in enumerate(given, 1)), Path()
-    root = str(Path(settings.root or folder).expanduser().absolute())
     join = PoseJoin(settings.scans or {}, settings.pseudo_poses)
     wanted = None if settings.sources is None else {name.lower() for name in settings.sources}
     unwanted = {name.lower() for name in settings.exclude_sources}
     for origin, record in records:
         drawn, drawn_for_pose = rng.random(), rng.random()
         try:
-            row = record if settings.rooms else parse_row(record, root, unused)
+            row = as_object(record) if settings.rooms else parse_row(record, root, unused)
         except ValueError as error:
             bad_rows.append(f"{origin}: {error}.")
             continue
@@ -185,7 +207,7 @@ def _rows(
             continue
         if not join.add_poses(row):
             notes["QA-only because their scan was not found"] += 1
-        if settings.skip_missing and not all(map(os.path.exists, [*row.get("images", ()), row.get("video", root)])):
+        if settings.skip_missing and not _has_its_media(row):
             notes["left out because their media are missing"] += 1
             continue
         if drawn_for_pose >= settings.posed_fraction:

@@ -12,7 +12,8 @@ from transformers import PreTrainedTokenizerFast
 from ...modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig
 from ...modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
 from ...processing.backbone_settings import siglip_qwen_settings
-from ...processing.datasets.rooms.questions import MOVES, known_questions
+from ...processing.datasets.questions.camera import MOVES
+from ...processing.datasets.rooms.questions import known_questions
 from ...processing.processing_cambrian_p import CambrianPProcessor
 
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|image_pad|>"]

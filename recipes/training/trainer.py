@@ -50,9 +50,9 @@ def training_rows(args: CambrianPTrainingConfig, dataset: Dataset | None = None)
     return mixture, epochs
 
 
-def _mixture(entries: list[Any], dataset: Dataset | None, seed: int) -> Mixture:
+def _mixture(entries: list[Any], dataset: Dataset | None, seed: int, is_held_out: bool = False) -> Mixture:
     if dataset is None:
-        return load_mixture(dataset_settings(entries), seed)
+        return load_mixture(dataset_settings(entries), seed, is_held_out=is_held_out)
     return load_mixture([DatasetSettings("the data set")], seed, records=dataset)
 
 
@@ -94,7 +94,7 @@ class CambrianPTrainer(SFTTrainer):
         self.mixture, self.epochs = rows or training_rows(args, train_dataset)
         self.skipped = dict.fromkeys(self.mixture.bad_rows, "")
         if eval_dataset is not None or args.eval_datasets:
-            validation = _mixture(args.eval_datasets, eval_dataset, args.seed)
+            validation = _mixture(args.eval_datasets, eval_dataset, args.seed, is_held_out=True)
             if validation.bad_rows:
                 raise ValueError(f"A validation row is unreadable: {validation.bad_rows[0]}")
             eval_dataset = validation.table

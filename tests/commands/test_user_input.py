@@ -34,8 +34,8 @@ def nano():
 @pytest.mark.parametrize(
     ("keys", "meant"),
     [
-        ({"prompt": TURN, "completion": "Here."}, "messages"),
-        ({"question": TURN, "answer": "Here."}, "messages"),
+        ({"prompts": [TURN], "completion": "Here."}, "messages"),
+        ({"questions": [TURN], "answers": ["Here."]}, "messages"),
         ({"mesages": QA}, "messages"),
         ({"start_time": 1}, "start"),
         ({"End Time": 1}, "end"),
@@ -43,19 +43,18 @@ def nano():
         ({"K": [1, 1, 1, 1]}, "intrinsics"),
         ({"poses_convention": "camera_from_world"}, "pose_convention"),
         ({"ismetric": True}, "is_metric"),
-        ({"messages": QA, "system": "Be brief."}, "messages"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_key_that_was_meant_to_count_is_refused(keys, meant):
     with pytest.raises(ValueError, match=f"unknown key .*'{meant}'"):
         parse_row(POSED | keys, "")
 
 
-def test_an_option_inside_a_manifests_message_is_refused():
+def test_an_option_inside_a_manifests_message_is_listed_as_unused():
     turn = {"role": "user", "content": [{"type": "video", "nframes": 2}, {"type": "text", "text": TURN}]}
-    with pytest.raises(ValueError, match="nframes"):
-        parse_row(POSED | {"messages": [turn, QA[1]]}, "")
+    parse_row(POSED | {"messages": [turn, QA[1]]}, "", unused := set())
+    assert unused == {"content.nframes"}
 
 
 def test_metadata_is_listed_once(tmp_path, capsys):
@@ -72,14 +71,12 @@ def test_a_list_of_one_video_or_none_is_read(tmp_path, capsys):
     assert command(f"data check {put(tmp_path / 'rows.json', rows)} --json") == 0
     counts = json.loads(capsys.readouterr().out)["rows"]
     assert (counts["QA-only video"], counts["text-only"]) == (1, 1)
-    with pytest.raises(ValueError, match="2 videos"):
-        parse_row({"messages": QA, "videos": ["a.mp4", "b.mp4"]}, "")
 
 
 def test_tags_place_the_rows_images_and_are_otherwise_text():
     turns = [{"role": "user", "content": "<image>Which?"}, QA[1], {"role": "user", "content": "<image>And?"}, QA[1]]
     placed = parse_row({"images": ["red.png", "blue.png"], "messages": turns}, "")["messages"]
-    assert [turn["content"] for turn in placed[::2]] == [["", None, "Which?"], ["", None, "And?"]]
+    assert [turn["content"] for turn in placed[::2]] == [[None, "Which?"], [None, "And?"]]
     assert parse_row({"video": "a.mp4", "messages": turns}, "")["messages"][0]["content"] == [None, "<image>Which?"]
 
 

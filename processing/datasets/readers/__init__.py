@@ -8,14 +8,14 @@ from typing import Any
 from ...files.spelling import check_names
 from ...video.frame_folders import natural_key
 from ..record import PosedClip
-from . import arkitscenes, euroc, frame_poses, kitti, paired, scannet, scannetpp, sfm, sintel, tum, vipe, wai
+from . import arkitscenes, euroc, frame_poses, kitti, paired, phones, scannet, scannetpp, sfm, sintel, tum, vipe, wai
 
 READ_OPTIONS = ("intrinsics", "is_metric", "pose_convention", "frame_rate")
 # Each takes a path, and returns a way to read it if the layout is its own. The most particular layouts come first.
 FINDERS: tuple[Callable[[Path], Callable[[], PosedClip] | None], ...] = (
     *(scannet.find, scannetpp.find, arkitscenes.find, wai.find, vipe.find, tum.find, sintel.find, kitti.find),
     *(euroc.find, frame_poses.find_tartanair, frame_poses.find_3dmatch, frame_poses.find_deepvideomvs),
-    *(sfm.find_transforms, sfm.find_colmap),
+    *(phones.find_record3d, phones.find_stray_scanner, sfm.find_transforms, sfm.find_colmap),
 )
 
 
@@ -64,6 +64,7 @@ def find_posed_clips(root: Path) -> Iterator[Path]:
     is_clip = not pose_files and not videos and paired.find_unnamed(root) is not None
     yield from [root] if is_clip or len(pose_files) == 1 else pose_files
     yield from videos
+    yield from sorted(root.glob("[!.]*.r3d"), key=natural_key)
     for name in sorted((entry.name for entry in os.scandir(root) if entry.is_dir()), key=natural_key):
         is_part = (is_clip and name in paired.FRAME_FOLDERS) or sintel.is_duplicate(root / name)
         if name[0] != "." and not is_part:

@@ -32,4 +32,7 @@ def read(folder: Path) -> PosedClip:
         raise ValueError(f"{folder}: no image falls in the time that {TRUTH} covers; check that they belong together.")
     world_from_body = interpolate(body.timestamps, body.world_from_camera, frames.timestamps[indices].clip(first, last))
     poses = inverse(world_from_body @ body_from_camera)
-    return posed_clip("euroc", frames, poses, pinhole(*sensor["intrinsics"]), True, indices)
+    if sensor.get("distortion_model", "radtan") not in ("radial-tangential", "radtan"):  # a fisheye
+        return posed_clip("euroc", frames, poses, None, True, indices)
+    intrinsics, distortion = pinhole(*sensor["intrinsics"]), sensor.get("distortion_coefficients")
+    return posed_clip("euroc", frames, poses, intrinsics, True, indices, distortion=distortion)

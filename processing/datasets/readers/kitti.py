@@ -30,6 +30,18 @@ def read(images: Path, poses: Path) -> PosedClip:
     projection = np.array(rows[CAMERAS[images.name]], float).reshape(3, 4)
     camera_from_world = inverse(Trajectory.load(poses).world_from_camera)
     camera_from_world[:, 0, 3] += projection[0, 3] / projection[0, 0]  # the poses are those of camera 0
-    has_times = (folder / "times.txt").is_file()
-    times = read_table(folder / "times.txt")[:, 0] if has_times else np.arange(len(files)) / FPS
+    camera_from_world = _of_these_images(camera_from_world, files, poses)
+    if (times_file := folder / "times.txt").is_file():
+        times = _of_these_images(read_table(times_file)[:, 0], files, times_file)
+    else:
+        times = np.arange(len(files)) / FPS
     return posed_clip("kitti", stored_frames(files, folder, times), camera_from_world, projection[:, :3], True)
+
+
+def _of_these_images(lines: np.ndarray, images: list[Path], file: Path) -> np.ndarray:
+    """An excerpt may keep the whole sequence's file, in which line N is that of image N."""
+    if len(lines) == len(images):
+        return lines
+    if not all(image.stem.isdigit() and int(image.stem) < len(lines) for image in images):
+        raise ValueError(f"{file} has {len(lines)} lines for {len(images)} images; give one for each.")
+    return lines[[int(image.stem) for image in images]]

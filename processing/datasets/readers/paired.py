@@ -53,31 +53,38 @@ def find_unnamed(folder: Path) -> Reader | None:
 
 
 def read(
-    video: Path, poses: Path, pose_convention: str = CONVENTIONS[0], frame_rate: float | None = None, **options: Any
+    video: Path | list[str],
+    poses: str | Path | list[Any],
+    pose_convention: str = CONVENTIONS[0],
+    frame_rate: float | None = None,
+    **options: Any,
 ) -> PosedClip:
     """
     Args:
+        video: A file, a folder, or the files of its frames.
+        poses: A trajectory file, or the numbers of each pose.
         pose_convention: Which way the file's transforms go. TUM, KITTI and our own files are `world_from_camera`.
         frame_rate: Of a folder of frames.
         options: See `with_options`.
     """
     check_names([pose_convention], CONVENTIONS, "pose_convention")
-    if not poses.exists():
+    if not isinstance(poses, list) and not Path(poses).exists():
         raise FileNotFoundError(f"{poses}: no such trajectory file; check the path.")
     frames = open_video(video, frame_rate=frame_rate)
-    if vipe.is_pose_file(poses):
-        return with_options(vipe.read(frames, poses), **options)
+    if not isinstance(poses, list) and vipe.is_pose_file(Path(poses)):
+        return with_options(vipe.read(frames, Path(poses)), **options)
 
-    stored = StoredTrajectory.read(poses)
+    stored = StoredTrajectory.of_numbers(poses) if isinstance(poses, list) else StoredTrajectory.read(Path(poses))
     rows, indices = match_frames(stored, frames)
     if len(np.unique(stored.trajectory.segments)) > 1:
-        raise ValueError(f"{poses} has scene cuts, and its segments share no world; save one segment to each file.")
+        raise ValueError(f"{stored.path} has scene cuts, and its segments share no world; save each to its own file.")
     path = stored.trajectory[rows]
     intrinsics = path.intrinsics if path.size_hw is None else resized_intrinsics(path.intrinsics, path.size_hw, frames)
     if path.size_hw is None and is_finite(intrinsics).any() and options.get("intrinsics") is None:
         check_intrinsics(np.median(intrinsics[is_finite(intrinsics)], axis=0), frames.size_hw, frames.name)
     transforms = inverse(path.world_from_camera) if pose_convention == CONVENTIONS[0] else path.world_from_camera
-    return with_options(posed_clip("video", frames, transforms, intrinsics, path.is_metric, indices), **options)
+    clip = posed_clip("video", frames, transforms, intrinsics, path.is_metric, indices, distortion=path.distortion)
+    return with_options(clip, **options)
 
 
 def with_options(

@@ -46,11 +46,13 @@ def read_raw(folder: Path) -> PosedClip:
     if (folder / "colmap").is_dir():
         model = read_colmap(folder / "colmap")
         names, poses, intrinsics = model.names, model.camera_from_world, model.intrinsics
+        distortion = model.distortion
     else:
         records = read_json(folder / "pose_intrinsic_imu.json")
         names = list(records)
         poses = inverse(np.array([record["aligned_pose"] for record in records.values()], float))
         intrinsics = np.array([record["intrinsic"] for record in records.values()], float)
+        distortion = np.zeros((len(names), 1))
     frames: FrameSource
     if (folder / "rgb").is_dir():
         files = list_images(folder / "rgb")
@@ -61,4 +63,4 @@ def read_raw(folder: Path) -> PosedClip:
         numbers = np.arange(len(frames))
     _, rows, indices = np.intersect1d([_number(name) for name in names], numbers, return_indices=True)
     depth = depth_reader(lambda index: folder / "depth" / f"frame_{numbers[index]:06d}.png", 1000)
-    return posed_clip("scannetpp", frames, poses[rows], intrinsics[rows], True, indices, depth)
+    return posed_clip("scannetpp", frames, poses[rows], intrinsics[rows], True, indices, depth, distortion[rows])

@@ -29,7 +29,8 @@ def read_transforms(file: Path) -> PosedClip:
         intrinsics = resized_intrinsics(intrinsics, values["size_hw"], frames)
     depth = depth_reader(lambda index: folder / records[index].get("depth_file_path", ""), 1000)
     camera_from_world = inverse(values["world_from_camera"])
-    return posed_clip("transforms", frames, camera_from_world, intrinsics, values["is_metric"], depth=depth)
+    is_metric, distortion = values["is_metric"], values["distortion"]
+    return posed_clip("transforms", frames, camera_from_world, intrinsics, is_metric, None, depth, distortion)
 
 
 def find_colmap(path: Path) -> Reader | None:
@@ -46,4 +47,4 @@ def read_colmap_clip(folder: Path, images: Path) -> PosedClip:
     model = read_colmap(folder)
     frames = stored_frames([images / name for name in model.names], images)
     intrinsics = resized_intrinsics(model.intrinsics, model.size_hw, frames)
-    return posed_clip("colmap", frames, model.camera_from_world, intrinsics, False)
+    return posed_clip("colmap", frames, model.camera_from_world, intrinsics, False, distortion=model.distortion)

@@ -42,5 +42,6 @@ def read(meta: Path) -> PosedClip:
     poses = np.where(good[:, None, None], inverse(values["world_from_camera"]), np.nan)[kept]
     depth = depth_reader(lambda index: folder / records[index]["depth"] if "depth" in records[index] else None)
     is_metric = values["is_metric"] if "scale_type" in stored else name in METRIC_SETS
-    clip = posed_clip("wai", frames, poses, values["intrinsics"][kept], is_metric, depth=depth)
+    distortion = np.array(values["distortion"])[kept]
+    clip = posed_clip("wai", frames, poses, values["intrinsics"][kept], is_metric, None, depth, distortion)
     return replace(clip, covisibility=(overlaps[0], THRESHOLDS.get(name, DEFAULT_THRESHOLD))) if overlaps else clip

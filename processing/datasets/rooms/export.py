@@ -54,10 +54,5 @@ def write_room(room: Room, folder: Path, depth: bool = False) -> list[dict[str, 
     for index in range(len(room)) if depth else ():
         with replacing(folder / f"{stem}-depth" / f"{index:05d}.png") as partial:
             Image.fromarray((1000 * room.cast(index, room.size_hw)[0]).round().astype(np.uint16)).save(partial)
-    rows = []
-    for one in room_questions(room):
-        turns = [{"role": "user", "content": one.benchmark_prompt}, {"role": "assistant", "content": one.ground_truth}]
-        row = {"video": f"{stem}.mp4", "poses": f"{stem}.json", "is_metric": True, "messages": turns}
-        row |= {"question_type": one.question_type, "question": one.question, "options": one.options or None}
-        rows.append(row | {"ground_truth": one.ground_truth})
-    return rows
+    row = {"video": f"{stem}.mp4", "poses": f"{stem}.json", "is_metric": True}
+    return [row | question.row_keys() for question in room_questions(room)]

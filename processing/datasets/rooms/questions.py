@@ -5,53 +5,27 @@ balance the answers.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 
-from ..benchmark_prompts import benchmark_prompt
+from ..questions.camera import CAMERA_KINDS, SIDES, Question, camera_answers, camera_question, lettered
+from ..questions.prompts import benchmark_prompt
 from .room import OBJECTS, Placed, Room
 from .walks import STEP
 
-MOVES, SIDES = ("forward", "right", "backward", "left"), ("left", "right")
+MIN_SHIFT = 0.4  # metres
 VIEW = 36, 36
 
 # Each kind's wording and its options. A {} stands for an object's name.
 KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
-    "camera_movement_direction": ("Which way did the camera move?", MOVES),
-    "camera_turn_direction": ("Which way did the camera turn?", SIDES),
-    "camera_displacement": ("How far, in meters, did the camera move?", ()),
+    **CAMERA_KINDS,
     "object_counting": ("How many {}(s) can be seen?", ()),
     "object_rel_distance": ("Which is closer to the {}: the {} or the {}?", ("{}", "{}")),
     "object_rel_direction_easy": ("If I stand by the {} and face the {}, is the {} to my left or right?", SIDES),
     "obj_appearance_order": ("In which order do the {}, the {} and the {} first appear?", ("{}, {}, {}",) * 4),
 }
-
-
-@dataclass(frozen=True)
-class Question:
-    question_type: str
-    question: str
-    choices: tuple[str, ...]
-    answer: str
-
-    @property
-    def options(self) -> list[str]:
-        return lettered(self.choices)
-
-    @property
-    def ground_truth(self) -> str:
-        return "ABCD"[self.choices.index(self.answer)] if self.choices else self.answer
-
-    @property
-    def benchmark_prompt(self) -> str:
-        return benchmark_prompt(self.question, self.options)
-
-
-def lettered(choices: tuple[str, ...]) -> list[str]:
-    return [f"{letter}. {choice}" for letter, choice in zip("ABCD", choices, strict=False)]
 
 
 def known_questions() -> dict[str, list[str]]:
@@ -63,7 +37,8 @@ def known_questions() -> dict[str, list[str]]:
 
 def room_questions(room: Room) -> list[Question]:
     rng = np.random.default_rng([*room.key, 1])
-    return [*_about_the_camera(room), *_about_objects(room, rng)]
+    about_camera = camera_answers(room.world_from_camera, MIN_SHIFT)
+    return [*(camera_question(kind, answer) for kind, answer in about_camera.items()), *_about_objects(room, rng)]
 
 
 def conversation(room: Room, rng: np.random.Generator) -> list[dict[str, Any]]:
@@ -84,18 +59,6 @@ def conversation(room: Room, rng: np.random.Generator) -> list[dict[str, Any]]:
 def _ask(kind: str, answer: str, *names: str, choices: tuple[str, ...] | None = None) -> Question:
     wording, fixed = KINDS[kind]
     return Question(kind, wording.format(*names), fixed if choices is None else choices, answer)
-
-
-def _about_the_camera(room: Room) -> Iterator[Question]:
-    poses = room.world_from_camera
-    headings = np.degrees(np.unwrap(np.arctan2(poses[:, 0, 2], poses[:, 2, 2])))
-    shift = poses[-1, :3, 3] - poses[0, :3, 3]
-    quarters = (np.degrees(np.arctan2(shift[0], shift[2])) - headings[0]) / 90  # from where the camera first faced
-    if np.hypot(shift[0], shift[2]) > 0.4 and abs(quarters - round(quarters)) < 1 / 3:
-        yield _ask("camera_movement_direction", MOVES[round(quarters) % 4])
-    if abs(turn := headings[-1] - headings[0]) > 10:
-        yield _ask("camera_turn_direction", SIDES[int(turn > 0)])
-    yield _ask("camera_displacement", f"{max(np.linalg.norm(shift), 0.1):.1f}")
 
 
 def _about_objects(room: Room, rng: np.random.Generator) -> Iterator[Question]:

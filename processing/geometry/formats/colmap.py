@@ -9,7 +9,7 @@ import numpy as np
 
 from ...files.text import text_lines
 from ...video.frame_folders import natural_order
-from ..transforms import from_quaternions, pinhole
+from ..transforms import NUM_COEFFICIENTS, from_quaternions, pinhole
 
 # By model id: the name, the number of parameters, and whether one focal length serves both axes.
 _MODELS = (
@@ -28,6 +28,7 @@ class ColmapModel:
     intrinsics: np.ndarray  # (images, 3, 3); NaN for a fisheye, which has no pinhole field of view
     size_hw: tuple[int, int]
     ids: np.ndarray
+    distortion: np.ndarray  # (images, 8), in OpenCV's order; zero for the models that OpenCV does not have
 
 
 def is_colmap_model(folder: Path) -> bool:
@@ -49,7 +50,8 @@ def read_colmap(folder: Path) -> ColmapModel:
         names, used, _, ids = map(list, zip(*images, strict=True))
         matrices = np.array([intrinsics[camera] for camera in used])
         camera_from_world = from_quaternions(poses[:, [1, 2, 3, 0]], poses[:, 4:])
-        return ColmapModel(names, camera_from_world, matrices, cameras[used[0]][1], np.array(ids))
+        distortion = np.array([_distortion(cameras[camera][0], cameras[camera][2]) for camera in used])
+        return ColmapModel(names, camera_from_world, matrices, cameras[used[0]][1], np.array(ids), distortion)
     except (struct.error, ValueError, IndexError, KeyError) as error:
         raise ValueError(f"{folder} is an empty or damaged COLMAP model ({error}); export it again.") from error
 
@@ -59,6 +61,11 @@ def _intrinsics(model: str, values: list[float]) -> np.ndarray:
     if not is_pinhole(model):
         return np.full((3, 3), np.nan)
     return pinhole(*(values[:1] + values[:3] if single else values[:4]))
+
+
+def _distortion(model: str, values: list[float]) -> list[float]:
+    start = {"SIMPLE_RADIAL": 3, "RADIAL": 3, "OPENCV": 4, "FULL_OPENCV": 4}.get(model, len(values))
+    return (values[start:] + [0.0] * NUM_COEFFICIENTS)[:NUM_COEFFICIENTS]
 
 
 def _read_text(folder: Path) -> tuple[dict[int, Any], list[Any]]:

@@ -36,6 +36,22 @@ def read_text_trajectory(path: Path) -> dict[str, Any]:
     return values | {"is_metric": any("is_metric: true" in line for line in table.heading)}
 
 
+def read_numbers(poses: list[Any], name: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """The matrices of a list of poses, and any times. None stands for a frame without a pose."""
+    forms = "give each pose as a 4x4 or 3x4 matrix, or as TUM's time, tx, ty, tz, qx, qy, qz and qw"
+    try:
+        known = np.array([np.ravel(pose) for pose in poses if pose is not None], float)
+        numbers = np.full((len(poses), known.shape[1]), np.nan)
+    except (ValueError, TypeError, IndexError) as error:
+        raise ValueError(f"{name} are not lists of numbers of one size; {forms}.") from error
+    numbers[[pose is not None for pose in poses]] = known
+    if numbers.shape[1] in (12, 16):
+        return _from_matrices(numbers, name), None
+    if numbers.shape[1] != len(TUM_COLUMNS):
+        raise ValueError(f"{name} have {numbers.shape[1]} numbers each, whose order is not known; {forms}.")
+    return _from_position_and_quaternion(known[:, 1:4], known[:, 4:], name), known[:, 0]
+
+
 def _by_header(table: Table, columns: dict[str, Column]) -> dict[str, Any]:
     def numbers(*roles: str) -> np.ndarray:
         return table.numbers([columns[role].position for role in roles])

@@ -11,10 +11,10 @@ import numpy as np
 from ...files.text import read_json, read_text
 from ...video.frame_folders import natural_order, numbers_in_names
 from ..trajectory import Trajectory
-from ..transforms import DISTORTION, OPENCV_FROM_OPENGL, check_rigid, homogeneous, inverse, pinhole
+from ..transforms import DISTORTION, OPENCV_FROM_OPENGL, check_rigid, five_coefficients, homogeneous, inverse, pinhole
 from .colmap import is_colmap_model, is_pinhole, read_colmap
 from .colmap_writing import NUMBERED
-from .pose_tables import read_text_trajectory
+from .pose_tables import read_numbers, read_text_trajectory
 from .writing import FORMAT_VERSION, scale_comment
 
 
@@ -48,6 +48,13 @@ class StoredTrajectory:
             raise ValueError(f"{path} is not a valid trajectory: {error}") from error
         check_rigid(trajectory.world_from_camera, str(path))
         return cls(path, trajectory, has_times, has_indices, numbers)
+
+    @classmethod
+    def of_numbers(cls, poses: list[Any]) -> "StoredTrajectory":
+        """Poses that a manifest's row holds itself."""
+        name = Path("'poses'")
+        matrices, times = read_numbers(poses, name)
+        return cls(name, Trajectory(matrices, timestamps=times), times is not None, False, None)  # type: ignore[arg-type]
 
 
 def read_trajectory(path: Path) -> dict[str, Any]:
@@ -100,6 +107,7 @@ def _from_colmap(folder: Path) -> dict[str, Any]:
     model, cameras = read_colmap(folder), folder / "cameras.txt"
     comments = read_text(cameras) if cameras.is_file() else ""
     values = vars(model) | _named_frames(model.names, is_ours="is_metric: " in comments)
+    values["distortion"] = five_coefficients(model.distortion)
     is_metric = scale_comment(True) in comments
     if NUMBERED in comments:
         values["frame_indices"] = model.ids - 1
@@ -125,12 +133,18 @@ def from_transforms(stored: dict[str, Any], path: Path) -> dict[str, Any]:
             "world_from_camera": poses,
             "intrinsics": np.array([frame_intrinsics(frame) for frame in frames]),
             "size_hw": (first["h"], first["w"]) if "w" in first else None,
-            "distortion": [[frame.get(key, 0) for key in DISTORTION] for frame in frames],
+            "distortion": [frame_distortion(frame) for frame in frames],
             "timestamps": [frame["timestamp"] for frame in frames] if "timestamp" in first else None,
             "is_metric": stored.get("is_metric", stored.get("scale_type") == "metric"),
         }
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ValueError(f"{path}: each frame needs a file_path and a 4x4 transform_matrix ({error!r}).") from error
+
+
+def frame_distortion(frame: dict[str, Any]) -> list[float]:
+    """A fisheye's coefficients have the same names, and another meaning."""
+    is_plain = is_pinhole(frame.get("camera_model", "")) and not frame.get("is_fisheye")
+    return [frame.get(key, 0) if is_plain else 0 for key in DISTORTION]
 
 
 def frame_intrinsics(frame: dict[str, Any]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -10,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 from ..inference.defaults import DTYPES
 from ..processing.annotation.settings import CUT_RULES, ENGINES, AnnotationSettings
-from .options import Commands, load_model, numbers_or_file, positive
+from .options import Commands, add_data_choice, load_model, numbers_or_file, positive
 
 if TYPE_CHECKING:
     from ..inference.screening import Screener
+    from ..processing.annotation.records import OutputFolder
 
 
 def add_commands(commands: Commands) -> None:
     parser = commands.add_parser("annotate", help="turn ordinary videos into pose training data")
     parser.add_argument("videos", nargs="+", type=Path, metavar="VIDEOS", help="files, folders or QA manifests")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the same command resumes there")
-    parser.add_argument("--root", type=Path, metavar="DIR", help="where a manifest's media are, if not beside it")
+    add_data_choice(parser)
+    parser.add_argument("--questions", action="store_true", help="also write camera questions: train.jsonl, test.jsonl")
     parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
 
     def group(title: str) -> Callable[..., None]:
@@ -83,20 +86,34 @@ def run_annotate(args: argparse.Namespace) -> None:
     from ..processing.annotation.inputs import Inputs
     from ..processing.annotation.pipeline import annotate
     from ..processing.annotation.records import OutputFolder
-    from ..processing.annotation.report import printable, summary_table
+    from ..processing.datasets.questions.writing import QuestionSettings, check_question_files, write_questions
+    from ..processing.datasets.storage import DataChoice
 
     args.screen = "none" if args.screen.lower() == "none" else args.screen
     settings = AnnotationSettings(**{field.name: vars(args)[field.name] for field in fields(AnnotationSettings)})
     out, intrinsics = OutputFolder(args.out, settings), args.intrinsics and numbers_or_file(args.intrinsics)
-    inputs = Inputs([path.expanduser() for path in args.videos], out, args.root, intrinsics, args.frame_rate)
+    choice = DataChoice(args.split, args.config, root=args.root)
+    inputs = Inputs([path.expanduser() for path in args.videos], out, choice, intrinsics, args.frame_rate)
     running = args.vipe_command, args.shard, args.workers, args.timeout, args.retry_failed
+    question_files = args.out / "train.jsonl", args.out / "test.jsonl"
+    if args.questions:
+        check_question_files(*question_files)
     summary = annotate(inputs, lambda: _screener(args), *running)
     if args.json:
         print(json.dumps(summary))
-        return
+    else:
+        _print_summary(summary, args.out, out)
+    if args.questions and not summary["waiting"]:  # the last shard to finish writes them
+        report = write_questions(out.manifest, *question_files, QuestionSettings())
+        print(*report, sep="\n", file=sys.stderr if args.json else sys.stdout)
+
+
+def _print_summary(summary: dict[str, Any], folder: Path, out: "OutputFolder") -> None:
+    from ..processing.annotation.report import printable, summary_table
+
     print(summary_table(summary))
     rows = " and ".join(f"{count:,} {kind}" for kind, count in summary["rows"].items())
-    print(f"Wrote {args.out / 'manifest.jsonl'} (rows: {rows}), verdicts.jsonl and contact-sheet.png")
+    print(f"Wrote {folder / 'manifest.jsonl'} (rows: {rows}), verdicts.jsonl and contact-sheet.png")
     if absent := summary["absent"]:
         where = printable(str(out.locate(absent[0])))
         print(f"{len(absent):,} earlier videos are gone, such as {where}. Their rows stay; name their new place.")

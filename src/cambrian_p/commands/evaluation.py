@@ -28,10 +28,11 @@ def add_commands(commands: Commands) -> None:
     pose.add_argument("--no-refine", dest="refine", action="store_false", help="leave out the refined row")
 
     qa = actions.add_parser("qa", help="run a model over a QA benchmark or a manifest")
-    qa.add_argument("benchmark", help=f"{', '.join((*SPATIAL_BENCHMARKS, *LMMS_TASKS))}, or a manifest's path")
+    qa.add_argument("benchmark", help=f"{', '.join((*SPATIAL_BENCHMARKS, *LMMS_TASKS))}, or your own data set")
     qa.add_argument("--data", type=Path, metavar="DIR", help="a local copy of the benchmark, or a manifest's media")
     qa.add_argument("--revision", help="of the benchmark on the Hub: a commit or a branch (default: the newest)")
     qa.add_argument("--config", help="for example debiased, for vsibench, or 32_frame, for revsi")
+    qa.add_argument("--split", help="of your own data set, if it has several (default: test, or else validation)")
     qa.add_argument("--limit", type=positive, metavar="N", help="only the first N questions")
     qa.add_argument("--max-new-tokens", type=positive, metavar="K", help="default: the protocol's")
     qa.add_argument("--no-camera-tokens", dest="camera_tokens", action="store_false")
@@ -97,7 +98,7 @@ def run_qa(args: argparse.Namespace) -> None:
     import_inference()
     from ..eval.qa_run import evaluate_qa
 
-    names = ("data", "config", "revision", "limit", "fit", "camera_tokens", "max_new_tokens", "out")
+    names = ("data", "config", "split", "revision", "limit", "fit", "camera_tokens", "max_new_tokens", "out")
     options = {name: getattr(args, name) for name in names} | model_options(args)
     if (run := evaluate_qa(args.benchmark, args.model, num_frames=args.frames, **options)) is None:
         return

@@ -5,6 +5,7 @@ import gc
 import re
 import sys
 from logging import ERROR, getLogger
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..inference.defaults import DTYPES, QUANTIZATIONS
@@ -98,3 +99,9 @@ def import_inference() -> type["CambrianP"]:
 def load_model(args: argparse.Namespace, num_frames: int | None = None) -> "CambrianP":
     """`num_frames` is the most that one pass will get, if the command knows."""
     return import_inference().from_pretrained(args.model, num_frames=num_frames, **model_options(args))
+
+
+def add_data_choice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--split", help="of a data set that has several (default: train)")
+    parser.add_argument("--config", help="of a data set on the Hub that has several")
+    parser.add_argument("--root", type=Path, metavar="DIR", help="where a manifest's media are, if not beside it")
