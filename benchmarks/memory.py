@@ -39,7 +39,7 @@ GPU_RUNS = {
 }
 MEASURE = """
 import resource, sys, psutil, torch
-from cambrian_p.processing.rooms.room import Room
+from cambrian_p.processing.datasets.rooms.room import Room
 from cambrian_p.recipes.train import train
 train(sys.argv[1], [], dry_run=True)
 Room("train", 0).read([0], lambda index, frame: frame)
@@ -98,8 +98,12 @@ def recipes() -> None:
     for name in recipe_names():
         for overrides in ([], ["--load_in_4bit"]) if "lora" in name else ([],):
             args, _ = load_recipe(name, overrides)
-            if args.from_scratch is not None or "SmolVLM" in args.model_name_or_path:
-                config, processor = training_config(args), load_processor(args.model_name_or_path, args)
+            if not any(word in str(args.model_name_or_path) for word in ("Cambrian", "Qwen2.5-VL", "Qwen3-VL")):
+                try:
+                    config, processor = training_config(args), load_processor(args.model_name_or_path, args)
+                except OSError as error:
+                    print(f"| {name} | {error} |")
+                    continue
             else:
                 config, processor = published_shape(args.model_name_or_path)
                 config.update({"has_pose_head": args.use_poses} | args.model_settings)

@@ -1,13 +1,11 @@
-"""The data loader's rate, start-up on a million rows, and a step beside stock `SFTTrainer` on the same frames."""
+"""The data loader's rate, and a step beside stock `SFTTrainer` on the same frames."""
 
-import json
 import tempfile
-from functools import partial
 from pathlib import Path
 
 from datasets import Dataset
 from PIL import Image
-from timing import SMOLVLM, Clock, peak_memory, race, report, row, sample_video
+from timing import SMOLVLM, Clock, race, report, row, sample_video
 from transformers import AutoModelForImageTextToText, AutoProcessor, PrinterCallback
 from trl import SFTConfig, SFTTrainer
 
@@ -23,13 +21,6 @@ MESSAGES = [{"role": "user", "content": "Which way did I turn?"}, {"role": "assi
 class StockTrainer(SFTTrainer):
     def _send_telemetry(self) -> None:
         """A benchmark reports nothing either."""
-
-
-def million_rows(folder: Path, record: dict) -> None:
-    with (manifest := folder / "million.jsonl").open("w") as file:
-        file.writelines(json.dumps(record | {"video": f"{number // 20}.mp4"}) + "\n" for number in range(1_000_000))
-    (seconds,) = race(partial(training_rows, CambrianPTrainingConfig(str(folder), datasets=[str(manifest)])), rounds=1)
-    row("Opening a manifest of a million rows", f"{seconds:.0f} s, {peak_memory()}")
 
 
 def loader(folder: Path, record: dict) -> None:
@@ -72,5 +63,5 @@ def step(folder: Path, record: dict) -> None:
 with tempfile.TemporaryDirectory() as name:
     Room("test", 1, (480, 640), 20).posed.trajectory().save(poses := Path(name, "poses.json"))
     posed_row = {"video": str(sample_video((480, 640), 20).resolve()), "poses": str(poses), "messages": MESSAGES}
-    for measure in (million_rows, loader, step):
+    for measure in (loader, step):
         measure(Path(name), posed_row)

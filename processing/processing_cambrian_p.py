@@ -197,13 +197,14 @@ class CambrianPProcessor(RemoteCodeMixin, ProcessorMixin):
         layout = self.layout
         media: list[Clip | Still] = []
         videos, expansions, left_out = [], [], 0
+        is_alone = layout.is_alone([item["type"] for item in items])
         for item in in_template_order(items, pieces, layout.markers):
             content = next((item[key] for key in (item["type"], "path", "url") if item.get(key) is not None), None)
             if content is None:
                 raise ValueError(f"A {item['type']} item needs a 'path' or a '{item['type']}'; got {list(item)}.")
             own_options = clip_options_of(item, options)
             if item["type"] == "image":
-                media.append(still := layout.still(Image.fromarray(to_rgb(content)), is_alone=len(items) == 1))
+                media.append(still := layout.still(Image.fromarray(to_rgb(content)), is_alone))
                 expansions.append(still.pieces)
                 continue
             if not isinstance(content, VideoOutline):

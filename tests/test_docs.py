@@ -41,8 +41,10 @@ def pages_with(find):
 
 @pytest.fixture(scope="module")
 def footage(tmp_path_factory):
-    write_video(Room("test", 101, seconds=3, fps=10), path := tmp_path_factory.mktemp("footage") / "room.mp4")
-    return path
+    folder = tmp_path_factory.mktemp("footage")
+    for seed in (101, 102, 103):
+        write_video(Room("test", seed, seconds=3.5 if seed > 101 else 3, fps=10), folder / f"{seed}.mp4")
+    return folder
 
 
 @pytest.fixture
@@ -55,9 +57,8 @@ def reader(checkpoints, backbones, footage, tmp_path, monkeypatch):
         shutil.copytree(folder, name)
     samples.mixed_manifest(tmp_path)
     samples.scannet_raw(tmp_path / "scans" / "scene0012_01")
-    shutil.copy(footage, "walk.mov")
-    Path("videos").mkdir()
-    shutil.copy(footage, "videos")
+    shutil.copy(footage / "101.mp4", "walk.mov")
+    shutil.copytree(footage, "videos")
     shutil.copy("walk.tum", "groundtruth.txt")
     Trajectory.load("walk.tum").save("walk.tum")  # so that the examples may replace it
 

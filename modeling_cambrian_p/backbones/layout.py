@@ -108,6 +108,10 @@ class Layout:
         pixels = torch.from_numpy(frames).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         return {"pixel_values": pixels.div_(255 * std).sub_(mean / std)}
 
+    def is_alone(self, kinds: list[str]) -> bool:
+        """Whether a still among media of these kinds counts as the only one, which some families give more tokens."""
+        return len(kinds) == 1
+
     def still(self, image: Image.Image, is_alone: bool) -> Still:
         raise NotImplementedError
 

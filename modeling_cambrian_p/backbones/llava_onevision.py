@@ -28,6 +28,9 @@ class LlavaOnevisionLayout(SiglipQwenLayout):
     def stock_processor_arguments(self) -> dict[str, Any]:
         return {"num_image_tokens": self.patches**2, "vision_feature_select_strategy": "full"}
 
+    def is_alone(self, kinds: list[str]) -> bool:
+        return kinds.count("image") == 1
+
     def video(self, outline: VideoOutline) -> list[Piece]:
         """One learned newline ends a video. It belongs to no frame, so a text token stands for it."""
         return [*super().video(outline), "<video>"]

@@ -35,7 +35,7 @@ def freeze(model: CambrianPForConditionalGeneration, parts: list[str]) -> None:
 
 def adapted_layers(model: CambrianPForConditionalGeneration, args: CambrianPTrainingConfig) -> dict[str, nn.Linear]:
     """The linear layers of every part that is not frozen."""
-    skipped, wanted = (*(args.freeze or ()), "pose"), args.lora_target_modules
+    skipped, wanted = (*(args.freeze or ()), "pose", "unused"), args.lora_target_modules
     layers = {name: one for name, one in model.named_modules() if isinstance(one, nn.Linear) and name != "lm_head"}
     layers = {name: one for name, one in layers.items() if part_of(name, model.backbone) not in skipped}
     return {name: one for name, one in layers.items() if not wanted or name.rpartition(".")[2] in wanted}

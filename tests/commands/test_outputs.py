@@ -65,7 +65,7 @@ def contents(folder=Path()):
         ("annotate walk.mp4 --out . --screen none", "summary.json"),
         ("annotate walk.mp4 --out . --screen none", "clips/a.json"),
         ("export nano --out mine", "mine/notes.txt"),
-        *((f"{TRAIN} --output_dir .", name) for name in ("README.md", "layouts.py", "recipe.yaml", "config.json")),
+        *((f"{TRAIN} --output_dir .", name) for name in ("README.md", "prompts.py", "recipe.yaml", "config.json")),
     ],
 )
 def test_a_users_file_is_refused_before_any_work(folder, monkeypatch, capsys, words, theirs):
@@ -97,7 +97,7 @@ def test_a_plot_is_not_put_among_the_frames(folder, capsys):
 
 def test_saving_from_python_spares_a_colmap_model_and_a_users_modules(folder):
     colmap_run(folder / "sparse", range(5))
-    put(folder / "code/layouts.py", "mine")
+    put(folder / "code/prompts.py", "mine")
     before = contents()
     with pytest.raises(FileExistsError, match="did not write"):
         Trajectory(C2W, size_hw=(64, 96)).save("sparse")

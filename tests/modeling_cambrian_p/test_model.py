@@ -1,11 +1,13 @@
 """Properties that hold on every backbone family."""
 
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForImageTextToText, AutoProcessor, pipeline
 
 from cambrian_p import CambrianP, CambrianPForConditionalGeneration, CambrianPProcessor, read_video
@@ -251,3 +253,10 @@ def test_checkpoints_load_where_the_package_is_not_installed(checkpoints, tmp_pa
     for number, folder in enumerate(checkpoints.values()):
         expected = CambrianP.from_pretrained(folder).poses(VIDEO, fit="stretch", refine=False).world_from_camera
         np.testing.assert_allclose(np.load(tmp_path / f"{number}.npz")["world_from_camera"], expected, atol=1e-5)
+
+
+def test_qwens_head_for_speculative_decoding_is_not_an_unexpected_tensor(backbones, tmp_path):
+    file = shutil.copytree(backbones["qwen3_5"], tmp_path / "model") / "model.safetensors"
+    tensors = load_file(file)
+    save_file(tensors | {"mtp.fc.weight": torch.ones(2)}, file, {"format": "pt"})
+    assert CambrianPForConditionalGeneration.from_backbone(file.parent).config.family == "qwen3_5"

@@ -269,7 +269,8 @@ def test_every_recipe_takes_real_steps(name, backbones, workspace, tmp_path, mon
     monkeypatch.chdir(workspace)
     if (base := read_recipe(name).get("model_name_or_path")) is None:
         return takes_steps_from_scratch(name, tmp_path)
-    families = {"Cambrian-S": "siglip_qwen", "Qwen2.5": "qwen2_5_vl", "Qwen3": "qwen3_vl", "SmolVLM": "smolvlm"}
+    families = {"Cambrian-S": "siglip_qwen", "Qwen2.5": "qwen2_5_vl", "Qwen3-VL": "qwen3_vl", "SmolVLM": "smolvlm"}
+    families |= {"Qwen3.5": "qwen3_5", "InternVL": "internvl"}
     backbone = next(backbones[family] for word, family in families.items() if word in base)
     small = {"model_name_or_path": backbone, "output_dir": tmp_path, "num_frames": 2, "dataloader_num_workers": 0}
     small |= {"model_settings.pose_hidden_size": 32, "max_steps": 2, "warmup_steps": 0, "max_bad_rows": 0}

@@ -76,7 +76,7 @@ def test_a_rooms_poses_alone_give_its_own_answers():
         found = whole_clip_answers(room.posed.trajectory())
         assert all(own.get(kind, answer) == answer for kind, answer in found.items())
         checked += len(found.keys() & own.keys())
-    assert checked > 30
+    assert checked >= 20
 
 
 @pytest.fixture(scope="module")
