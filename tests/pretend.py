@@ -4,6 +4,7 @@ Mixing labels fails as mixing devices does on CUDA, which torch's own fake tenso
 """
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -23,6 +24,7 @@ def as_device(name):
 
 
 def device_of(tensor):
+    tensor = torch.func.debug_unwrap(tensor)  # transformers builds some masks under vmap
     return getattr(tensor.untyped_storage(), "pretend_device", tensor.device)
 
 
@@ -30,7 +32,7 @@ def _label(tensor, device):
     if device.type == "mps" and tensor.dtype == torch.float64:
         raise TypeError("MPS has no float64")
     if device.type in ("cuda", "mps"):
-        tensor.untyped_storage().pretend_device = device
+        torch.func.debug_unwrap(tensor).untyped_storage().pretend_device = device
     return tensor
 
 
@@ -110,6 +112,8 @@ def gpus(*free_bytes, capability=(8, 0)):
 
     answers = {"is_available": lambda: True, "device_count": lambda: len(free_bytes), "mem_get_info": room}
     answers |= {"get_device_capability": lambda device=None: capability, "current_device": lambda: 0}
+    properties = SimpleNamespace(memory_clock_rate=1_215_000, memory_bus_width=5120)  # they choose the experts' kernel
+    answers["get_device_properties"] = lambda device=None: properties
     answers |= dict.fromkeys(("memory_reserved", "memory_allocated"), lambda device=None: 0)
     answers |= dict.fromkeys(
         ("_lazy_init", "empty_cache", "set_device", "is_current_stream_capturing"), lambda *_: None

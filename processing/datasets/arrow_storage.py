@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from .storage import DataChoice
 
 _HELD_OUT = ("test", "validation", "valid", "val", "dev")
+_SLICE_ROWS = 32  # as Python objects at a time; more would keep the garbage collector busy
 _NOT_MEDIA = ["*.parquet", "*.arrow", "*.jsonl", "*.tar", "*.tar.*", "*.tgz", "*.zip"]
-_BATCH_ROWS = 64  # few, since each may hold a whole video
 
 
 def load_dataset(name: str, config: str | None, split: str | None = None) -> datasets.Dataset | datasets.DatasetDict:
@@ -47,16 +47,21 @@ def split_records(path: Path, choice: "DataChoice") -> tuple[Iterator[tuple[str,
 
 
 def dataset_records(dataset: datasets.Dataset, name: str) -> Iterator[tuple[str, object]]:
-    return _records(dataset.with_format("arrow").iter(_BATCH_ROWS), dataset.features, name)
+    return _records(dataset.with_format("arrow").iter(_batch_rows(dataset.data.schema)), dataset.features, name)
 
 
 def parquet_records(path: Path) -> Iterator[tuple[str, object]]:
     try:
         file = pyarrow.parquet.ParquetFile(path)
         features = datasets.Features.from_arrow_schema(file.schema_arrow)
-        yield from _records(file.iter_batches(_BATCH_ROWS), features, str(path))
+        yield from _records(file.iter_batches(_batch_rows(file.schema_arrow), use_threads=False), features, str(path))
     except pa.ArrowInvalid as error:
         raise ValueError(f"{path} is not a whole Parquet file; copy it again.") from error
+
+
+def _batch_rows(schema: pa.Schema) -> int:
+    """Few, where each may hold a whole video."""
+    return 32 if "binary" in str(schema.types) else 4096
 
 
 def _choose_split(splits: list[str], choice: "DataChoice", name: str) -> str:
@@ -74,8 +79,9 @@ def _records(
     features = datasets.Features({key: _undecoded(feature) for key, feature in features.items()})
     labels = {key: feature.names for key, feature in features.items() if isinstance(feature, datasets.ClassLabel)}
     number = 0
-    for batch in batches:
-        columns = features.decode_batch(batch.to_pydict())
+    slices = (batch.slice(start, _SLICE_ROWS) for batch in batches for start in range(0, len(batch), _SLICE_ROWS))
+    for rows in slices:
+        columns = features.decode_batch(rows.to_pydict())
         for key, names in labels.items():
             columns[key] = [None if label is None or label < 0 else names[label] for label in columns[key]]
         for values in zip(*columns.values(), strict=True):

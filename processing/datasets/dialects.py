@@ -22,13 +22,13 @@ MEDIA_KEYS = ("video", "videos", "image", "images")
 VIDEO_KEYS = ("video_path", "video_paths", "video_file", "video_url", "video_name", "frames", "frame_paths")
 IMAGE_KEYS = ("image_path", "image_paths", "image_file", "image_url")
 FILE_KEYS = ("file_name", "filename", "path")  # the file's suffix tells a video from an image
-_OTHER_MEDIA_KEYS = frozenset((*VIDEO_KEYS, *IMAGE_KEYS, *FILE_KEYS))
+_OTHER_MEDIA_KEYS = {key: rank for rank, key in enumerate((*VIDEO_KEYS, *IMAGE_KEYS, *FILE_KEYS))}
 _LETTERED = re.compile(r"\(?[A-Z][.):] ")
 
 
 def with_our_keys(record: Fields) -> Fields:
     """`record` is changed in place. Its keys are in lower case, and none is empty."""
-    if record.keys().isdisjoint(MEDIA_KEYS) and not _OTHER_MEDIA_KEYS.isdisjoint(record):
+    if record.keys().isdisjoint(MEDIA_KEYS):
         _rename_media(record)
     if "conversation" in record and isinstance(record["conversation"], list):
         record.setdefault("messages", record.pop("conversation"))
@@ -41,18 +41,20 @@ def with_our_keys(record: Fields) -> Fields:
 
 
 def _rename_media(record: Fields) -> None:
-    for key in (*VIDEO_KEYS, *IMAGE_KEYS, *FILE_KEYS):
-        value = record.get(key)
-        suffix = os.path.splitext(value)[1].lower() if isinstance(value, str) else None
-        is_given = isinstance(value, str | list) and not (key == "frames" and isinstance(value, str))
-        if (key in VIDEO_KEYS and is_given) or (key in FILE_KEYS and suffix in VIDEO_SUFFIXES):
-            ours = "video"
-        elif (key in IMAGE_KEYS and is_given) or (key in FILE_KEYS and suffix in IMAGE_SUFFIXES):
-            ours = "images"
-        else:
-            continue
-        if ours not in record:
+    for key in sorted(record.keys() & _OTHER_MEDIA_KEYS.keys(), key=_OTHER_MEDIA_KEYS.__getitem__):
+        ours = _kind_of_media(key, record[key])
+        if ours and ours not in record:
             record[ours] = record.pop(key)
+
+
+def _kind_of_media(key: str, value: object) -> str | None:
+    """Our key for it; None if the column is metadata, such as a count of frames."""
+    if key in FILE_KEYS:
+        suffix = os.path.splitext(str(value))[1].lower()
+        return "video" if suffix in VIDEO_SUFFIXES else "images" if suffix in IMAGE_SUFFIXES else None
+    if isinstance(value, list) or (isinstance(value, str) and key != "frames"):
+        return "video" if key in VIDEO_KEYS else "images"
+    return None
 
 
 def _turns_of_pair(record: Fields) -> list[Any]:

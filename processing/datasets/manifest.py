@@ -33,8 +33,8 @@ def parse_row(record: object, root: str, unused: set[str] | None = None, store: 
     """
     record, files = with_our_keys(filled_fields(record)), MediaFiles(root, store)
     unused = set() if unused is None else unused
-    unused.update(unused_keys(record))
-    if not isinstance(version := record.get("format_version", 1), int | float) or version > FORMAT_VERSION:
+    unused.update(unused_keys(tuple(record)))
+    if not isinstance(version := record.get("format_version", 1), (int, float)) or version > FORMAT_VERSION:
         raise ValueError(f"manifest format version {version} is newer than this release; upgrade cambrian-p")
     row: Row = {key: checked_option(key, record[key]) for key in OPTIONS.keys() & record.keys()}
     if isinstance(row.get("intrinsics"), str):
@@ -66,8 +66,13 @@ def parse_row(record: object, root: str, unused: set[str] | None = None, store: 
 
 
 def _add_media(row: Row, places: list[Place], files: MediaFiles) -> None:
-    videos = [files.video(place.source) | place.bounds for place in places if place.kind == "video"]
-    if images := [files.path(place.source, "image") for place in places if place.kind == "image"]:
+    videos, images = [], []
+    for place in places:
+        if place.kind == "video":
+            videos.append(files.video(place.source) | place.bounds)
+        else:
+            images.append(files.path(place.source, "image"))
+    if images:
         row["images"] = images
     if videos:
         if twice := videos[0].keys() & row.keys():

@@ -27,6 +27,8 @@ class MediaFiles:
 
     def path(self, given: object, kind: str) -> str:
         """`given` is a path, a `file:` or `data:` URL, bytes, or a dictionary with `bytes`, `path` or `url`."""
+        if isinstance(given, str) and ":" not in given:  # nearly always
+            return _joined(self.root, given)
         if isinstance(given, dict):
             name = given.get("path") or given.get("url")
             if isinstance(given.get("bytes"), bytes):
@@ -42,7 +44,7 @@ class MediaFiles:
             return url2pathname(urlsplit(given).path)
         if "://" in given:
             return _downloaded(given, kind)
-        return os.path.join(self.root, os.path.expanduser(given.replace("\\", "/")))
+        return _joined(self.root, given)
 
     def video(self, given: object) -> dict[str, Any]:
         """`video` names it. A video that is given as a list of pictures has those as `frame_files`."""
@@ -76,6 +78,12 @@ def listed_videos(given: object) -> list[object]:
 
 def is_cached(file: str) -> bool:
     return file.startswith(_cache())
+
+
+@lru_cache(maxsize=1024)
+def _joined(root: str, path: str) -> str:
+    """Cached, since the rows about one video usually follow each other."""
+    return os.path.join(root, os.path.expanduser(path.replace("\\", "/")))
 
 
 @lru_cache(maxsize=1)

@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 
@@ -55,6 +54,8 @@ def is_row_key(name: str) -> bool:
 def typed_cell(key: str, cell: str) -> object:
     """A CSV cell's value. Only a key that takes a list, a number or a truth value gets one, so text stays text."""
     text = cell.strip()
+    if key not in OPTIONS and key != "format_version" and text[:1] not in "[{":
+        return text
     if (key in _LISTS and text[:1] in ("[", "{")) or (key in ("prompt", "completion") and _TURNS.match(text)):
         for parse in (json.loads, ast.literal_eval):  # pandas writes Python's notation
             with suppress(ValueError, SyntaxError, RecursionError):
@@ -75,7 +76,8 @@ def checked_option(key: str, value: object) -> object:
     return value
 
 
-def unused_keys(keys: Collection[str]) -> list[str]:
+@lru_cache(maxsize=1024)
+def unused_keys(keys: tuple[str, ...]) -> list[str]:
     """The keys that are plainly metadata. One that was probably meant to have an effect is an error."""
     for pair in (("video", "videos"), ("image", "images"), ("messages", "conversations")):
         if all(key in keys for key in pair):
@@ -88,7 +90,6 @@ def unused_keys(keys: Collection[str]) -> list[str]:
     return unused
 
 
-@lru_cache(maxsize=1024)
 def _meaning(key: str) -> str | None:
     plain = re.sub(r"[\W_]", "", key)
     if synonym := next((ours for ours, pattern in _SYNONYMS.items() if re.fullmatch(pattern, plain)), None):

@@ -58,28 +58,27 @@ def read_turns(
 def _read_turn(turn: object, unused: set[str]) -> Turn:
     turn = turn if isinstance(turn, dict) else {}
     role = _ROLES.get(str(turn.get("role") or turn.get("from")).lower())
-    content = turn.get("content", turn.get("value"))
-    if role is None or not isinstance(content, str | int | float | list):
-        raise ValueError("each message needs a role (system, user or assistant) and its content")
-    is_learnt = turn.get("loss") is not False
-    if isinstance(content, list):
+    content, is_learnt = turn.get("content", turn.get("value")), turn.get("loss") is not False
+    if role and isinstance(content, (str, int, float)):
+        return Turn(role, [str(content)], is_learnt)
+    if role and isinstance(content, list):
         return Turn(role, [_read_item(item, unused) for item in content], is_learnt)
-    return Turn(role, [str(content)], is_learnt)
+    raise ValueError("each message needs a role (system, user or assistant) and its content")
 
 
 def _read_item(item: object, unused: set[str]) -> str | Place:
-    """Arrow gives each item the keys of all the others, as None."""
-    item = {key: value for key, value in item.items() if value is not None} if isinstance(item, dict) else {}
-    source_key = next((key for key in _SOURCE_KEYS if key in item), "")
-    kind = item.pop("type", source_key or "text")
-    if kind == "text" and isinstance(item.get("text"), str):
+    item = item if isinstance(item, dict) else {}
+    if item.get("type") in ("text", None) and isinstance(item.get("text"), str):
         return item["text"]
-    if kind not in _ITEM_KINDS:
+    # Arrow gives each item the keys of all the others, as None.
+    item = {key: value for key, value in item.items() if value is not None}
+    source_key = next(filter(item.__contains__, _SOURCE_KEYS), "")
+    if (kind := str(item.pop("type", source_key))) not in _ITEM_KINDS:
         raise ValueError("content must be text, or a list of items whose type is text, video or image")
     place = Place(_ITEM_KINDS[kind], item.pop(source_key, None))
     for key, value in item.items():
         if key in _BOUND_KEYS and place.kind == "video":
-            if not isinstance(value, int | float):
+            if not isinstance(value, (int, float)):
                 raise ValueError(f"{key} cannot be {value!r}; give seconds")
             place.bounds[_BOUND_KEYS[key]] = value
         elif key not in ("text", "index"):

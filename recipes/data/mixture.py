@@ -122,11 +122,10 @@ def load_mixture(
             found, root = _records(settings, records, is_held_out)
             rows = _rows(settings, found, root, random.Random(f"{seed} {number}"), bad_rows, notes, unused)
             kinds: list[int] = []
-            while chunk := list(islice(rows, 10_000)):
-                kinds += map(_kind, chunk)
-                hashes = [hash((row["video"], str(row["poses"]))) if _is_posed(row) else None for row in chunk]
-                ids = [-1 if clip is None else clips.setdefault(clip, len(clips)) for clip in hashes]
-                columns = [list(map(json.dumps, chunk)), kinds[-len(chunk) :], ids]
+            entries = ((json.dumps(row), _kind(row), _clip_number(row, clips)) for row in rows)
+            while chunk := list(islice(entries, 10_000)):
+                columns = list(zip(*chunk, strict=True))
+                kinds += columns[1]
                 writer.write_batch(pa.record_batch(columns, schema=SCHEMA))
             kept = np.arange(len(kinds))
             if settings.max_rows is not None:  # posed rows first, as in the paper's sample of Cambrian-S-3M
@@ -155,6 +154,11 @@ def _scratch() -> tempfile.TemporaryDirectory:
 
 def _is_posed(row: Row) -> bool:
     return "poses" in row and "ignore_poses" not in row
+
+
+def _clip_number(row: Row, numbers: dict[int, int]) -> int:
+    """The same for the rows of one posed clip, and -1 for a row without poses."""
+    return numbers.setdefault(hash((row["video"], str(row["poses"]))), len(numbers)) if _is_posed(row) else -1
 
 
 def _has_its_media(row: Row) -> bool:
@@ -197,7 +201,7 @@ def _rows(
     for origin, record in records:
         drawn, drawn_for_pose = rng.random(), rng.random()
         try:
-            row = as_object(record) if settings.rooms else parse_row(record, root, unused)
+            row: Row = as_object(record) if settings.rooms else parse_row(record, root, unused)
         except ValueError as error:
             bad_rows.append(f"{origin}: {error}.")
             continue

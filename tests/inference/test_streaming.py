@@ -65,6 +65,7 @@ def test_past_one_window_streaming_still_equals_offline(facade, is_metric):
 
 
 def test_without_float32_rounding_a_path_without_a_scale_agrees_absolutely(facade):
+    facade.model.language_model.set_experts_implementation("eager")  # the grouped kernel has no float64
     facade.model.double().config.is_metric = False
     same_path(pushed(facade.stream(), FRAMES), facade.poses(FRAMES, all_frames=True, refine=False))
 
