@@ -87,6 +87,8 @@ class PretendDevices(TorchFunctionMode):
             kwargs = kwargs | {"device": device if device.type == "meta" else CPU}
             if name in ("as_tensor", "asarray"):  # which would otherwise label their input too
                 return _move("to", function(*args, **kwargs), [device], {})
+        if name == "histc":  # only CUDA's takes integers
+            args = (args[0].float(), *args[1:])
         result = function(*args, **kwargs)
         for leaf in tree_leaves(result):
             if isinstance(leaf, Tensor):

@@ -68,3 +68,10 @@ def image(source):
 def tokenise(processor, conversation, **options):
     options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"} | options
     return processor.apply_chat_template(conversation, **options)
+
+
+def as_stock(inputs):
+    """Stock Gemma takes each patch's position as a pair."""
+    if "image_position_ids" not in inputs:
+        return inputs
+    return {**inputs, "image_position_ids": inputs["image_position_ids"].reshape(len(inputs["pixel_values"]), -1, 2)}

@@ -54,7 +54,9 @@ class GemmaLayout(Layout):
         """For images of one size, without upstream's padding, and the tokens of each."""
         output = self.image_processor(images, return_tensors="pt", **options)
         length = int((output["image_position_ids"][0, :, 0] >= 0).sum())
-        pixels = {key: output[key][:, :length] for key in ("pixel_values", "image_position_ids")}
+        # Each image's (x, y) pairs go in one row, since a pipeline's batching keeps only the first of a 3-D tensor.
+        positions = output["image_position_ids"][:, :length].flatten(1)
+        pixels = {"pixel_values": output["pixel_values"][:, :length], "image_position_ids": positions}
         return pixels, int(output["num_soft_tokens_per_image"][0])
 
     def join(self, items: list[Pixels]) -> Pixels:
@@ -79,7 +81,8 @@ class Gemma4(Backbone):
 
     def encode(self, model: PreTrainedModel, pixel_values: Tensor, **layout: Tensor) -> Tensor:
         size = chunk_size(len(pixel_values), pixel_values.shape[1], pixel_values.device)
-        chunks = zip(pixel_values.split(size), layout["image_position_ids"].split(size), strict=True)
+        positions = layout["image_position_ids"].reshape(len(pixel_values), -1, 2)
+        chunks = zip(pixel_values.split(size), positions.split(size), strict=True)
         outputs = [model.get_image_features(*chunk, return_dict=True).pooler_output for chunk in chunks]
         return torch.cat([image for output in outputs for image in output])[:, None]
 

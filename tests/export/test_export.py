@@ -20,7 +20,7 @@ from cambrian_p.cli import main
 from environments import environment, run
 from hub import TOKEN, stand_in_hub
 from samples import put
-from tiny import RELEASED, STOCK_FAMILIES, VIDEO, frames, image, tokenise, user
+from tiny import RELEASED, STOCK_FAMILIES, VIDEO, as_stock, frames, image, tokenise, user
 
 AUTHORS = RELEASED / "checkpoints" / "p-64-bidirectional"
 TURN = "Which way did the camera turn?"
@@ -109,7 +109,7 @@ def test_the_backbone_alone_is_a_stock_model_with_our_logits(checkpoints, family
     if family != "llava_onevision":  # whose stock model takes a video's pixels under another name
         pairs.append((video := tokenise(ours.processor, user(VIDEO, "Where?"), camera_tokens=False), video))
     for theirs, inputs in pairs:
-        torch.testing.assert_close(stock(**theirs).logits, ours.model(**inputs).logits, atol=1e-4, rtol=0)
+        torch.testing.assert_close(stock(**as_stock(theirs)).logits, ours.model(**inputs).logits, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

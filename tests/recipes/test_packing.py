@@ -113,7 +113,8 @@ def test_no_gradient_goes_through_a_frozen_tower(settings, family, frozen):
         args=CambrianPTrainingConfig(**settings(family, **frozen, activation_checkpointing=True))
     )
     tracked = []
-    for layer in trainer.pose_model.tower_layers:
+    model = trainer.pose_model
+    for layer in model.tower_layers or [model.model.embed_vision.patch_dense]:  # unified Gemma has no layers
         layer.register_forward_hook(lambda _, __, output: tracked.append(output.requires_grad))
     trainer.train()
     assert tracked and not any(tracked)

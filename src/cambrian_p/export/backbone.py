@@ -21,4 +21,7 @@ def save_backbone(model: CambrianPForConditionalGeneration, processor: CambrianP
     processor.image_processor.save_pretrained(folder)
     arguments |= {"image_processor": processor.image_processor, "tokenizer": processor.tokenizer}
     arguments.setdefault("video_processor", AutoVideoProcessor.from_pretrained(folder))
-    PROCESSOR_MAPPING[type(config)](chat_template=processor.chat_template, **arguments).save_pretrained(folder)
+    template = processor.chat_template
+    if "enable_thinking" in template:  # the model was trained to answer at once
+        template = "{%- set enable_thinking = enable_thinking | default(false) -%}" + template
+    PROCESSOR_MAPPING[type(config)](chat_template=template, **arguments).save_pretrained(folder)
