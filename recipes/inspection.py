@@ -13,11 +13,11 @@ from torchvision.utils import make_grid
 
 from ..inference.defaults import SMALL_MODEL
 from ..inference.sizes import Sizes, empty_model
+from ..modeling_cambrian_p.backbones.layout import Still
 from ..processing.clips import Clip
 from ..processing.datasets.manifest import Row
 from ..processing.files.outputs import check_picture
 from ..processing.geometry.plotting import draw_path, save_figure, widest_axes
-from ..processing.layouts import Still
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.prompts import Prompt
 from ..processing.video.images import to_rgb
@@ -92,11 +92,18 @@ def describe_memory(prompts: list[Prompt], processor: CambrianPProcessor, args: 
 
 
 def show_row(
-    data: str, number: int, pose_only: bool, model: str | None, num_frames: int | None, seed: int, path: Path
+    data: str,
+    number: int,
+    pose_only: bool,
+    model: str | None,
+    num_frames: int | None,
+    seed: int,
+    path: Path,
+    **choice: str | None,
 ) -> str:
     """`cambrian-p data show`, which describes the arguments."""
     check_picture(path)
-    recipe, mixture = recipe_and_rows(data)
+    recipe, mixture = recipe_and_rows(data, **choice)
     if number > len(mixture.table):
         raise ValueError(f"{data} has {len(mixture.table)} readable rows, so no row {number}.")
     row = json.loads(mixture.table[number - 1]["row"])
