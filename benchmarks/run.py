@@ -12,6 +12,7 @@ SECTIONS = (
     "families",
     "evaluation",
     "training",
+    "manifests",
     "video",
     "facade",
     "commands",

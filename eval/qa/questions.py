@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ...processing.datasets.dialects import with_our_keys
 from ...processing.datasets.manifest import describe_unused, filled_fields, parse_row
 from ...processing.datasets.media import is_cached
 from ...processing.datasets.questions.prompts import benchmark_prompt
@@ -70,7 +71,7 @@ def manifest_questions(path: Path, choice: DataChoice | None = None) -> Items:
         if answer["role"] != "assistant":
             raise ValueError(f"{origin}: its last turn is not the assistant's, so it has no true answer; add one.")
         question = {"question_type": "all", "ground_truth": "".join(filter(None, answer["content"]))}
-        question |= {key: value for key, value in filled_fields(record).items() if key in SCORING}
+        question |= {key: value for key, value in with_our_keys(filled_fields(record)).items() if key in SCORING}
         question["question_type"] = str(question["question_type"])
         media = row.get("video") or next(iter(row.get("images", ())), None)
         video = _shown_name(media, root) if media else f"row {number}"

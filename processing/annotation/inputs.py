@@ -105,7 +105,9 @@ class Inputs:
             standard["messages"] = _messages_without_files(row)
             standard |= {key: row[key] for key in ("start", "end") if key in row}
         left_out = (*ours, *MEDIA_KEYS, "poses", "source")
-        return ours | {written_as.get(key, key): value for key, value in standard.items() if key not in left_out}
+        empty = {key.lower(): value for key, value in record.items() if value in (None, "", [])}
+        kept = standard | {key: value for key, value in empty.items() if key not in standard}
+        return ours | {written_as.get(key, key): value for key, value in kept.items() if key not in left_out}
 
     def _loose_jobs(self) -> Iterator[Job]:
         intrinsics = _matrix(json.dumps(self.intrinsics))

@@ -33,7 +33,7 @@ def stored_rows(folder: Path, moved: dict[str, str]) -> Iterator[KeyedRow]:
         own = set()
         for entry in map(json.loads, text_lines(file)):
             row = entry["row"]
-            if row.get("video") in moved:
+            if str(row.get("video")) in moved:
                 row["video"] = moved[row["video"]]
             digest = digest_of({key: value for key, value in row.items() if key not in ("source", "is_metric")})
             own.add(digest)
@@ -48,7 +48,7 @@ def _files(folder: Path) -> list[Path]:
 
 def _write(file: Path, rows: Iterable[tuple[dict[str, Any], Job | None]]) -> None:
     with replacing(file) as partial, partial.open("w", encoding="utf-8") as lines:
-        lines.writelines(json.dumps({"row": row, "clip": job and job.key}) + "\n" for row, job in rows)
+        lines.writelines(json.dumps({"row": row, "clip": job and job.key}, default=str) + "\n" for row, job in rows)
 
 
 def _rows_of_an_older_folder(inputs: Inputs) -> Iterator[tuple[dict[str, Any], Job | None]]:

@@ -48,11 +48,12 @@ def _rename_media(record: Fields) -> None:
 
 
 def _kind_of_media(key: str, value: object) -> str | None:
-    """Our key for it; None if the column is metadata, such as a count of frames."""
+    """Our key for it; None if the column is metadata, such as the count or the numbers of some frames."""
     if key in FILE_KEYS:
         suffix = os.path.splitext(str(value))[1].lower()
         return "video" if suffix in VIDEO_SUFFIXES else "images" if suffix in IMAGE_SUFFIXES else None
-    if isinstance(value, list) or (isinstance(value, str) and key != "frames"):
+    first = value[0] if isinstance(value, list) else None if key == "frames" else value
+    if isinstance(first, (str, dict, list)):
         return "video" if key in VIDEO_KEYS else "images"
     return None
 

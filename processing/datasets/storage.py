@@ -19,8 +19,9 @@ _PUBLISHED_STEMS = ("vsi_590k", "vsi-590k", "cambrian_s_3m", "cambrian_s_3m_vqa"
 PUBLISHED_NAMES = tuple(f"{stem}.jsonl" for stem in _PUBLISHED_STEMS)
 VIDEO_FOLDER_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # the Hub's layout for a folder of videos
 TABLE_SUFFIXES = (".jsonl", ".json", ".ndjson", ".csv", ".tsv", ".parquet")
+_SAVED_FILES = ("state.json", "dataset_info.json")
 _SPLIT_FILES = ("data/*.parquet", "train*.parquet", "test*.parquet", "val*.parquet")
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_NAME = re.compile(r"(?!data/)\w[\w.-]*/\w[\w.-]*")  # data/ is the built-in recipes' own folder
 _LINES_ABOVE_HEADER = 20
 
 Record = tuple[str, object]  # where it stands, and the record or its line of JSON
@@ -62,7 +63,7 @@ def has_splits(path: Path) -> bool:
         return bool(is_name) and path.suffix.lower() not in (*TABLE_SUFFIXES, *VIDEO_SUFFIXES, ".yaml", ".yml")
     if not path.is_dir() or _table_in(path):
         return False
-    is_saved = (path / "dataset_dict.json").exists() or (path / "dataset_info.json").exists()
+    is_saved = (path / "dataset_dict.json").exists() or all((path / name).exists() for name in _SAVED_FILES)
     return is_saved or any(any(path.glob(pattern)) for pattern in _SPLIT_FILES)
 
 

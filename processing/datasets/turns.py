@@ -47,11 +47,16 @@ def read_turns(
     if roles.count("system") > 1 and roles[1] == "system":
         raise ValueError("the row has two system prompts; keep one")
 
-    waiting = _fill_places(turns, media)
-    if waiting:
+    items = _places_in(turns)
+    own_sources = [item.source for item in items]
+    sources = {kind: [source for source in media[kind] if source not in own_sources] for kind in KINDS}
+    if waiting := _without_a_place(items, sources):
         (_replace_llava_tags if is_llava else _replace_tags)(turns, waiting)
         turns[roles.index("user")].content[:0] = waiting  # those without a tag
-    places = [item for turn in turns for item in turn.content if isinstance(item, Place)]
+    places = _places_in(turns)
+    for place in places:  # only now, so that the media keep their order even if some have no tag
+        if place.source is None:
+            place.source = sources[place.kind].pop(0)
     return [_message(turn) for turn in turns], places
 
 
@@ -86,19 +91,21 @@ def _read_item(item: object, unused: set[str]) -> str | Place:
     return place
 
 
-def _fill_places(turns: list[Turn], media: dict[str, list[object]]) -> list[Place]:
-    """Give the row's media to the content items that have no file of their own. Returns those that are left."""
-    places = [item for turn in turns for item in turn.content if isinstance(item, Place)]
-    own_sources = [place.source for place in places]
-    waiting = [Place(kind, source) for kind in KINDS for source in media[kind] if source not in own_sources]
-    for place in places:
-        if place.source is None:
-            fitting = [one for one in waiting if one.kind == place.kind] or waiting[:1] * (len(places) == 1)
-            if not fitting:
-                raise ValueError(f"the messages have a place for media, but the row has no {place.kind} for it; add it")
-            place.kind, place.source = fitting[0].kind, fitting[0].source
-            waiting.remove(fitting[0])
-    return waiting
+def _places_in(turns: list[Turn]) -> list[Place]:
+    return [item for turn in turns for item in turn.content if isinstance(item, Place)]
+
+
+def _without_a_place(items: list[Place], sources: dict[str, list[object]]) -> list[Place]:
+    """A new place for each of the row's media that no content item stands for."""
+    kinds = [kind for kind in KINDS for _ in sources[kind]]
+    for item in items:
+        if item.source is None:
+            if len(items) == len(kinds) == 1:  # some data sets call a video's item an image
+                item.kind = kinds[0]
+            if item.kind not in kinds:
+                raise ValueError(f"the messages have a place for media, but the row has no {item.kind} for it; add it")
+            kinds.remove(item.kind)
+    return [Place(kind) for kind in kinds]
 
 
 def _replace_tags(turns: list[Turn], waiting: list[Place], any_kind: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Other trainers' rows, in any storage, become the same row as ours."""
 
 import base64
+import datetime
 import json
 import os
 import sys
@@ -14,14 +15,16 @@ from huggingface_hub import constants
 
 from cambrian_p import CambrianPProcessor
 from cambrian_p.cli import main
+from cambrian_p.eval.qa.questions import manifest_questions
 from cambrian_p.inference.defaults import NANO
 from cambrian_p.processing.annotation.inputs import Inputs
 from cambrian_p.processing.annotation.records import OutputFolder
 from cambrian_p.processing.annotation.settings import AnnotationSettings
+from cambrian_p.processing.annotation.stored_rows import store_rows, stored_rows
 from cambrian_p.processing.datasets import media
 from cambrian_p.processing.datasets.manifest import parse_row
 from cambrian_p.processing.datasets.rows import open_posed
-from cambrian_p.processing.datasets.storage import DataChoice, records_at
+from cambrian_p.processing.datasets.storage import DataChoice, has_splits, records_at
 from cambrian_p.processing.files.text import json_list_items
 from cambrian_p.recipes.data.checking import check_data
 from cambrian_p.recipes.data.examples import Examples
@@ -283,3 +286,26 @@ def test_training_and_evaluation_take_every_form_at_once(folder, capsys):
     assert main(["eval", "qa", "rows.jsonl", "--model", "run", "--out", "all.json"]) == 0
     items = [item for name in ("one.json", "all.json") for item in json.loads(Path(name).read_text())["items"]]
     assert len(items) == len(FORMS) + 1 and len({(item["input"], item["prediction"]) for item in items}) == 1
+
+
+def test_a_true_answer_given_as_an_options_text_is_scored_as_its_letter(folder):
+    record = {"video": "a.mp4", "question": ASKED, "options": ["left", "right"], "ground_truth": "right"}
+    (question,) = manifest_questions(put(folder / "m.jsonl", [record]))
+    assert question["ground_truth"] == "B"
+
+
+def test_annotate_keeps_rows_that_it_cannot_pose_and_columns_of_any_type(folder):
+    others = {"Taken": datetime.date(2026, 1, 2), "note": None}
+    rows = [FORMS["LLaMA-Factory"] | others | {"videos": videos} for videos in (["0.png", "1.png"], ["a.mp4", "b.mp4"])]
+    out = OutputFolder(folder / "posed", AnnotationSettings())
+    out.path.mkdir()
+    store_rows(Inputs([folder / stored(rows, "rows.parquet")], out))
+    (frames, no_clip), (two, _) = stored_rows(out.path, {})
+    assert (frames["video"], two["videos"], no_clip) == (["../0.png", "../1.png"], ["../a.mp4", "../b.mp4"], None)
+    assert (two["Taken"], two["note"]) == ("2026-01-02", None)
+
+
+def test_other_programs_files_and_columns_are_not_taken_for_data(folder):
+    put(folder / "factory/dataset_info.json", {})
+    assert not has_splits(folder / "factory") and not has_splits(Path("data/VSI-590K"))
+    assert "frame_files" not in parse_row({"poses": "scene", "frames": [1, 2]}, "")
