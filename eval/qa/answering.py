@@ -59,7 +59,7 @@ def answer_group(model: CambrianP, rows: list[Row], protocol: Protocol, max_new_
     for video in videos_of(rows[0]):
         source = open_frames(video)
         clips.append(model.processor.clip(source.between(*clip_bounds(video, source)), protocol.frames, **options))
-    return model.chat_together([conversation_of(row, clips) for row in rows], max_new_tokens)
+    return list(model.chat_together([conversation_of(row, clips) for row in rows], max_new_tokens))
 
 
 class AnswerLog:

@@ -5,6 +5,7 @@ from .modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig as Cam
 from .modeling_cambrian_p.modeling_cambrian_p import (
     CambrianPForConditionalGeneration as CambrianPForConditionalGeneration,
 )
+from .processing.cancelling import cancellable as cancellable
 from .processing.datasets.readers import read_posed_clip as read_posed_clip
 from .processing.geometry.trajectory import Trajectory as Trajectory
 from .processing.processing_cambrian_p import CambrianPProcessor as CambrianPProcessor

@@ -27,6 +27,7 @@ def test_ask_gives_answers_a_path_and_a_plot(tmp_path, capsys):
     expected = CambrianP.from_pretrained(MODEL, "float32").ask(VIDEO, ["Where?", "What?"], 3, 4)
     assert json.loads(capsys.readouterr().out) == {
         "answers": list(expected),
+        "cut_off": [answer.is_cut_off for answer in expected],
         "poses": 3,
         "segments": 1,
         "is_metric": False,

@@ -36,14 +36,28 @@ def run_ask(args: argparse.Namespace) -> None:
     _check_outputs(args, video, cuts=True)
     lens = _lens(args, video, is_refined=poses and args.refine)
     model = load_model(args, args.frames)
+    is_live = sys.stdout.isatty() and not args.json and not poses  # refining draws its progress over the line
+    on_text = _print_first_answer if is_live else None
     with _progress_bar() as progress:
         options = args.frames, args.max_new_tokens, poses, args.fit
-        result = model.ask(video, args.questions, *options, refine=args.refine, progress=progress, **lens)
+        result = model.ask(
+            video, args.questions, *options, refine=args.refine, progress=progress, on_text=on_text, **lens
+        )
     if not args.json:
-        print(*result, sep="\n", flush=True)
+        print("" if is_live else result[0], *result[1:], sep="\n", flush=True)
+    for number, answer in enumerate(result, 1):
+        if answer.is_cut_off:
+            which = f"Answer {number}" if len(result) > 1 else "The answer"
+            print(f"{which} was cut off at {args.max_new_tokens} tokens; raise --max-new-tokens.", file=sys.stderr)
     summary = {} if (path := result.trajectory) is None else _report(path, _save(path, args.out), args)
     if args.json:
-        print(json.dumps({"answers": result.answers} | summary))
+        print(json.dumps({"answers": result.answers, "cut_off": [one.is_cut_off for one in result]} | summary))
+
+
+def _print_first_answer(position: int, piece: str) -> None:
+    """The others are written at the same time, so they are whole soon after it."""
+    if position == 0:
+        print(piece, end="", flush=True)
 
 
 def run_pose(args: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..modeling_cambrian_p.backbones.layout import Layout, Pixels
 from ..modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
+from ..processing.cancelling import check_cancelled
 from ..processing.clips import Clip
 from ..processing.video.cuts import with_cuts
 from ..processing.video.sources import FrameSource
@@ -41,6 +42,7 @@ class EncodedFrame(NamedTuple):
 @torch.inference_mode()
 def encode_pixels(model: Model, pixels: Pixels, count: int = 1) -> list[VisualFeatures]:
     """For `count` images of one size. Each gets its own copy, so that keeping one does not keep the others."""
+    check_cancelled()
     pixels = {key: value.to(model.device) for key, value in pixels.items()}
     grids = pixels["image_grid_thw"].split(1) if "image_grid_thw" in pixels else [None] * count
     features = model.encode(**pixels).chunk(count)

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..processing.cancelling import checking_cancelled
 from ..processing.clips import Clip
 from ..processing.geometry.trajectory import Trajectory
 from ..processing.processing_cambrian_p import CambrianPProcessor, Conversation
 from ..processing.video.opening import TimeRange, VideoInput, open_video
 from ..processing.video.sampling import bridge_gaps, chosen_indices, spread_frames
 from ..processing.video.sources import FrameSource
+from .answers import Answer, Answers
 from .defaults import ASK_MODEL, MAX_NEW_TOKENS, POSE_MODEL
 from .encoding import Model, encode_clip, encode_pixels
 from .loading import Device, DType, load
@@ -22,7 +24,6 @@ from .prefix import VideoPrefix
 from .refining import check_lens
 from .streaming import Stream
 from .watching import WatchedVideo
-from .windows import Answers
 
 if TYPE_CHECKING:
     from ..processing.reconstruction.reconstruction import Reconstruction
@@ -71,8 +72,8 @@ class CambrianP:
             poses: Also give the camera's `trajectory`, as `poses()` does. A model without a pose head leaves that to
                 `nano`, unless `refine` is off. The model's own path is from the answers' pass if one window holds it.
             refine, intrinsics, distortion, progress: As for `poses()`.
-            options: `start`, `end` and `frame_rate`, as for `iter_poses()`, and `generate()`'s settings for choosing
-                tokens. Without any of those, decoding is greedy.
+            options: `start`, `end` and `frame_rate`, as for `iter_poses()`; `on_text`, as for a watched video; and
+                `generate()`'s settings for choosing tokens. Without any of those, decoding is greedy.
         """
         if poses and not refine:
             self.model.require_pose_head()
@@ -110,16 +111,20 @@ class CambrianP:
         video: VideoInput | Clip,
         num_frames: int | None = None,
         fit: str | None = None,
+        system: str | None = None,
         **times: Unpack[TimeRange],
     ) -> WatchedVideo:
-        """A video to `.ask` questions as they come. It is encoded for the first, and never again."""
-        return WatchedVideo(self.model, self.processor, self.processor.clip(video, num_frames, fit=fit, **times))
+        """A video to `.ask` or `.chat` about, under any `system` prompt. It is encoded once, for the first question."""
+        clip = self.processor.clip(video, num_frames, fit=fit, **times)
+        return WatchedVideo(self.model, self.processor, clip, system)
 
-    def chat(self, conversation: Conversation, max_new_tokens: int = MAX_NEW_TOKENS) -> str:
+    def chat(self, conversation: Conversation, max_new_tokens: int = MAX_NEW_TOKENS) -> Answer:
         """The greedy reply to any conversation that the processor takes: several turns, images or plain text."""
         return self.chat_together([conversation], max_new_tokens)[0]
 
-    def chat_together(self, conversations: Sequence[Conversation], max_new_tokens: int = MAX_NEW_TOKENS) -> list[str]:
+    def chat_together(
+        self, conversations: Sequence[Conversation], max_new_tokens: int = MAX_NEW_TOKENS
+    ) -> list[Answer]:
         """`chat` for conversations that differ only after their last video or image, which are encoded once."""
         first, *others = prompts = [self.processor.prompt(one, add_generation_prompt=True) for one in conversations]
         if not all(other.starts_as(first) for other in others):
@@ -189,7 +194,8 @@ class CambrianP:
 
         source = open_video(video, **times)
         known = lens_prior(source, intrinsics, distortion)
-        return reconstruct(source, Prior.of(path or self.rough_path(source, fit, cuts)), known, cuts, progress)
+        prior = Prior.of(path or self.rough_path(source, fit, cuts))
+        return reconstruct(source, prior, known, cuts, checking_cancelled(progress))
 
     def rough_path(self, video: VideoInput, fit: str | None = None, cuts: bool = True) -> Trajectory:
         """The model's own path, on frames as far apart as it was trained on. Refining starts from it."""

@@ -11,8 +11,10 @@ from torch import Tensor
 from transformers import DynamicCache, DynamicLayer, GenerationConfig
 from transformers.utils import ModelOutput
 
+from ..processing.cancelling import check_cancelled
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.prompts import Prompt
+from .answers import Answer, AnswerWriter, OnText
 from .encoding import Model, VisualFeatures
 
 QUESTIONS_AT_ONCE = 32
@@ -51,7 +53,9 @@ class VideoPrefix:
         return output.camera_states
 
     @torch.inference_mode()
-    def answer(self, prompts: Sequence[Prompt], max_new_tokens: int, **sampling: Any) -> list[str]:
+    def answer(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, on_text: OnText | None = None, **sampling: Any
+    ) -> list[Answer]:
         """Continue each prompt, which must start with this prefix, on its own. The prefix is left as it was.
 
         `sampling` takes `generate()`'s settings for choosing a token, such as `do_sample` and `temperature`.
@@ -66,11 +70,12 @@ class VideoPrefix:
         # Questions share a sequence only where a custom mask keeps them apart, and FlashAttention takes none.
         takes_mask = self.model.backbone.has_plain_attention and "flash" not in self.model.config._attn_implementation
         group_size = QUESTIONS_AT_ONCE if takes_mask else 1
-        answers = []
+        writers = [AnswerWriter(self.tokenizer, on_text and partial(on_text, n)) for n in range(len(prompts))]
+        waiting = iter(writers)
         for group in _groups([torch.from_numpy(prompt.input_ids[len(self) :]) for prompt in prompts], group_size):
             with self._rewound():
-                answers += self._decode(group, max_new_tokens, config)
-        return [self.tokenizer.decode(tokens, skip_special_tokens=True).strip() for tokens in answers]
+                self._decode(group, [next(waiting) for _ in group], max_new_tokens, config)
+        return [writer.finish(max_new_tokens) for writer in writers]
 
     @torch.inference_mode()
     def next_logits(self, prompt: Prompt) -> Tensor:
@@ -81,6 +86,7 @@ class VideoPrefix:
             return self._run(tokens, positions, logits_to_keep=1).logits[0, -1]
 
     def _run(self, input_ids: Tensor, positions: Tensor, logits_to_keep: int | Tensor, **inputs: Any) -> ModelOutput:
+        check_cancelled()
         inputs |= {"position_ids": positions, "logits_to_keep": logits_to_keep}
         return self.model(input_ids, cache=self.cache, use_cache=True, output_poses=False, **inputs)
 
@@ -106,7 +112,9 @@ class VideoPrefix:
             if excess := layer.get_seq_length() - length:
                 layer.crop(-excess)
 
-    def _decode(self, endings: Sequence[Tensor], max_new_tokens: int, config: GenerationConfig) -> list[list[int]]:
+    def _decode(
+        self, endings: Sequence[Tensor], writers: list[AnswerWriter], max_new_tokens: int, config: GenerationConfig
+    ) -> None:
         """`endings` are the prompts' tokens after the prefix. They are decoded together in one sequence, so that the
         prefix's KV cache is not copied. Each token belongs to one question, its owner, and sees no other's tokens.
         """
@@ -121,7 +129,6 @@ class VideoPrefix:
         last = lengths.cumsum(0) - 1
         key_owners = torch.full((len(self),), -1, device=device)  # the prefix belongs to all
         generated = torch.zeros(len(endings), 1, dtype=torch.long, device=device)  # one column stands for the prompt
-        answers: list[list[int]] = [[] for _ in endings]
         for step in range(max_new_tokens):
             key_owners = torch.cat([key_owners, owners])
             mask = None
@@ -135,14 +142,13 @@ class VideoPrefix:
             unfinished = []
             for row, (question, token) in enumerate(zip(active.tolist(), chosen.tolist(), strict=True)):
                 if token not in stops:
-                    answers[question].append(token)
+                    writers[question].add(token)
                     unfinished.append(row)
             if not unfinished:
                 break
             generated = torch.cat([generated, chosen[:, None]], 1)[unfinished]
             tokens, active = chosen[unfinished], active[unfinished]
             owners, offsets, last = active, lengths[active] + step, torch.arange(len(unfinished), device=device)
-        return answers
 
 
 def _groups(endings: Sequence[Tensor], most: int) -> Iterator[list[Tensor]]:

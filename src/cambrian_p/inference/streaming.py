@@ -18,10 +18,11 @@ from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.video.images import ImageInput, to_rgb
 from ..processing.video.sampling import uniform_indices
 from ..processing.video.sources import FrameSource
+from .answers import Answers
 from .defaults import MAX_NEW_TOKENS
 from .encoding import EncodedFrame, FrameEncoder, Model
 from .memory import explaining_memory
-from .windows import Answers, Window, question_prompts
+from .windows import Window, question_prompts
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,36 +12,35 @@ from ..modeling_cambrian_p.tokens import VideoOutline
 from ..processing.clips import ClipMetadata
 from ..processing.files.spelling import check_names
 from ..processing.geometry.trajectory import Trajectory
-from ..processing.processing_cambrian_p import CambrianPProcessor
+from ..processing.processing_cambrian_p import CambrianPProcessor, Conversation
 from ..processing.prompts import Prompt
+from .answers import Answers
 from .encoding import EncodedFrame, Model
 from .prefix import VideoPrefix
 
 ASK_OPTIONS = ("num_frames", "poses", "fit", "camera_tokens", "refine", "start", "end", "frame_rate")  # to suggest
 
 
-class Answers(list[str]):
-    """One answer for each question, with the frames that they draw on and, if asked for, the camera's path."""
-
-    def __init__(self, answers: list[str], frame_indices: list[int], trajectory: Trajectory | None = None) -> None:
-        super().__init__(answers)
-        self.frame_indices, self.trajectory = frame_indices, trajectory
-
-    @property
-    def answers(self) -> list[str]:
-        return list(self)
-
-
 def question_prompts(
-    processor: CambrianPProcessor, video: VideoOutline, questions: str | Sequence[str], max_new_tokens: int
+    processor: CambrianPProcessor,
+    video: VideoOutline,
+    questions: str | Sequence[str],
+    max_new_tokens: int,
+    earlier: Conversation = (),
 ) -> list[Prompt]:
+    """Each question follows the `earlier` turns, whose contents are text. The video opens the first user turn."""
     questions = [questions] if isinstance(questions, str) else list(questions)
     if not questions or not all(isinstance(question, str) and question.strip() for question in questions):
         raise ValueError("Give one or more questions, none of them empty.")
     if max_new_tokens < 1:
         raise ValueError(f"max_new_tokens must be 1 or more; got {max_new_tokens}.")
-    contents = ([{"type": "video", "video": video}, {"type": "text", "text": text}] for text in questions)
-    prompts = [processor.prompt([{"role": "user", "content": one}], add_generation_prompt=True) for one in contents]
+    prompts = []
+    for question in questions:
+        turns = [*earlier, {"role": "user", "content": question}]
+        first = [turn["role"] for turn in turns].index("user")
+        content = [{"type": "video", "video": video}, {"type": "text", "text": turns[first]["content"]}]
+        turns[first] = {"role": "user", "content": content}
+        prompts.append(processor.prompt(turns, add_generation_prompt=True))
     processor.check_length(max(prompts, key=len), max_new_tokens)
     return prompts
 
@@ -80,7 +79,7 @@ class Window:
         return self.prefix
 
     def answer(self, prompts: list[Prompt], max_new_tokens: int, **sampling: Any) -> Answers:
-        check_names(sampling, [*ASK_OPTIONS, *GenerationConfig().to_dict()])
+        check_names(sampling, [*ASK_OPTIONS, "on_text", *GenerationConfig().to_dict()])
         return Answers(self.prefill(prompts[0]).answer(prompts, max_new_tokens, **sampling), self.frame_indices)
 
     def poses(self, count: int | None = None) -> Trajectory:
