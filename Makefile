@@ -7,6 +7,9 @@ LOWEST_TESTS := app cli export formats nano released trajectory video
 # Bytecode is kept, or each process that a test starts would compile torch again.
 IN_PARALLEL := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 PYTEST_ADDOPTS="--numprocesses auto --maxprocesses 4 --dist loadfile"
 
+# Some mirrors of the Hub ask for a wait of decades, on which httpcore2 fails with an OverflowError.
+test test-lowest: export HF_HUB_ETAG_TIMEOUT = 600
+
 .PHONY: install install-dev test test-lowest lint demo
 
 install: .venv/installed
