@@ -5,15 +5,16 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from ..inference.batch.log import AnswerLog
 from ..inference.defaults import ASK_MODEL
-from ..inference.descriptions import describe_loaded
+from ..inference.descriptions import describe_loaded, library_versions
 from ..inference.facade import CambrianP
 from ..inference.processes import in_main_process, join_processes
 from .destinations import check_results_file, default_stem, results_file
-from .qa.answering import AnswerLog, Protocol, run_questions
+from .qa.answering import Protocol, run_questions
 from .qa.spatial_benchmarks import summarise
 from .question_sets import load_questions
-from .results import Evaluation, library_versions, save_results
+from .results import Evaluation, save_results
 
 ANSWER_TOKENS = 16  # the spatial benchmarks' limit; lmms-eval's tasks have their own
 

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..inference.descriptions import library_versions
 from ..processing.files.text import read_json, write_text
 
 FORMAT_VERSION = 1
@@ -21,10 +21,6 @@ class Evaluation(NamedTuple):
     path: Path
     settings: dict[str, Any]
     figures: dict[str, Any]
-
-
-def library_versions(more: Sequence[str] = ()) -> dict[str, str]:
-    return {name: version(name) for name in ("cambrian-p", "torch", "transformers", "av", "pillow", *more)}
 
 
 def save_results(path: Path, settings: dict[str, Any], figures: dict[str, Any], libraries: Sequence[str] = ()) -> None:

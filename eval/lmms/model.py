@@ -9,9 +9,10 @@ from lmms_eval.api.instance import Instance
 from lmms_eval.api.model import lmms
 from tqdm import tqdm
 
+from ...inference.batch.log import AnswerLog
 from ...inference.defaults import ASK_MODEL
 from ...inference.facade import CambrianP
-from ..qa.answering import AnswerLog, Protocol, answer_group
+from ..qa.answering import Protocol, answer_group
 
 DEFAULT_TOKENS = 1024  # the authors', for tasks that set none
 

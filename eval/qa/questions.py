@@ -1,13 +1,12 @@
 """The questions of a benchmark or a manifest, and files of predictions, in one form."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
 from ...processing.datasets.dialects import with_our_keys
 from ...processing.datasets.manifest import describe_unused, filled_fields, parse_row
-from ...processing.datasets.media import is_cached
+from ...processing.datasets.media import shown_name
 from ...processing.datasets.questions.prompts import benchmark_prompt
 from ...processing.datasets.row_keys import SCORING
 from ...processing.datasets.rows import forget_clips
@@ -74,7 +73,7 @@ def manifest_questions(path: Path, choice: DataChoice | None = None) -> Items:
         question |= {key: value for key, value in with_our_keys(filled_fields(record)).items() if key in SCORING}
         question["question_type"] = str(question["question_type"])
         media = row.get("video") or next(iter(row.get("images", ())), None)
-        video = _shown_name(media, root) if media else f"row {number}"
+        video = shown_name(media, root) if media else f"row {number}"
         questions.append(question | {"id": number, "video": video, "row": row | {"messages": turns}})
     if number < 0:
         raise ValueError(f"{path} has no rows; check that it is the right file.")
@@ -85,11 +84,6 @@ def manifest_questions(path: Path, choice: DataChoice | None = None) -> Items:
     for line in describe_unused(unused):
         logger.warning(line)
     return questions
-
-
-def _shown_name(file: str, root: Path) -> str:
-    """The same on every machine, so that results can be compared. The cache's files are named after their content."""
-    return os.path.basename(file) if is_cached(file) else os.path.relpath(file, root)
 
 
 def benchmark_questions(name: str, folder: Path, config: str | None) -> Items:

@@ -17,8 +17,7 @@ from ..datasets.rows import BOUNDS
 from ..datasets.storage import DataChoice, as_object, is_table, records_at
 from ..files.suffixes import VIDEO_SUFFIXES
 from ..geometry.calibration import read_intrinsics
-from ..video.frame_folders import list_images, natural_key
-from .quality import MIN_POSES
+from ..video.finding import find_videos
 from .records import OutputFolder
 
 
@@ -116,7 +115,7 @@ class Inputs:
                 continue
             if not path.exists():
                 raise FileNotFoundError(f"{path}: no such video, folder or manifest; check the path.")
-            videos = list(self._videos(path, set())) if path.is_dir() else [path]
+            videos = list(find_videos(path, skip=self.out.path)) if path.is_dir() else [path]
             if not videos:
                 raise ValueError(f"{path} holds no videos ({', '.join(VIDEO_SUFFIXES)}) or frames; check the path.")
             for video in videos:
@@ -126,19 +125,6 @@ class Inputs:
 
     def _rate_of(self, video: Path) -> dict[str, float]:
         return {"frame_rate": self.frame_rate} if self.frame_rate is not None and video.is_dir() else {}
-
-    def _videos(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
-        """Video files and folders of frames, at any depth."""
-        seen.add(folder.resolve())
-        entries = sorted(sorted(path for path in folder.iterdir() if path.name[0] != "."), key=natural_key)
-        videos = [path for path in entries if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()]
-        yield from videos
-        stems = {video.stem for video in videos}  # a picture with a video's name is its thumbnail
-        if sum(image.stem not in stems for image in list_images(folder)) >= MIN_POSES:
-            yield folder
-        for path in entries:
-            if path.is_dir() and path.resolve() not in seen and path.resolve() != self.out.path:
-                yield from self._videos(path, seen)
 
 
 def _messages_without_files(row: Row) -> list[dict[str, Any]]:

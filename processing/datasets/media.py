@@ -76,8 +76,9 @@ def listed_videos(given: object) -> list[object]:
     return [given] if is_frames else given
 
 
-def is_cached(file: str) -> bool:
-    return file.startswith(_cache())
+def shown_name(file: str, root: Path) -> str:
+    """The same on every machine, so that results can be compared. The cache's files are named after their content."""
+    return os.path.basename(file) if file.startswith(_cache()) else Path(os.path.relpath(file, root)).as_posix()
 
 
 @lru_cache(maxsize=1024)

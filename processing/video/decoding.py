@@ -15,14 +15,11 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.video import VideoStream
-from av.video.reformatter import ColorRange, VideoReformatter
 
-from .hdr import HLG, PQ, to_standard_range
+from .conversion import PYAV_VERSION, DecodedFrame, RgbConverter
 from .sources import FrameLoader, FrameSource
 
-_PYAV = int(av.__version__.partition(".")[0])  # lmms-eval holds it at 15
-ONE_THREAD: dict[str, Any] = {"threads": 1} if _PYAV >= 17 else {}  # a scaler's threads deadlock processes forked later
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if PYAV_VERSION < 19 else {}
 MAX_REORDERED = 17  # a keyframe, and the most frames that a codec lets come after it but show before it
 
 
@@ -33,16 +30,6 @@ class _Run:
     first_packet: int
     last_packet: int
     frames: list[int]
-
-
-@dataclass(frozen=True)
-class _Picture:
-    """A decoded frame, with what only the decoder knows of it. A stream can change these on the way."""
-
-    frame: av.VideoFrame
-    pixel_aspect: float
-    transfer: int
-    primaries: int
 
 
 class VideoFile(FrameSource):
@@ -56,15 +43,8 @@ class VideoFile(FrameSource):
             self._index(container, stream)
             aspect = float(stream.sample_aspect_ratio or 1)
         picture = next(self._decode([0]))
-        first = picture.frame
-        self._coded_wh = first.width, first.height
-        self._stored_wh = round(first.width * aspect), first.height
-        matrix: Any = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(matrix, np.int32)[:5].tolist()
-        # The display matrix takes a stored pixel (x, y) to (a x + c y, b x + d y).
-        self._transposed = abs(b) > abs(a)
-        self._steps_yx = tuple(-1 if value < 0 else 1 for value in ((b, c) if self._transposed else (d, a)))
-        self.size_hw = self._stored_wh if self._transposed else self._stored_wh[::-1]
+        self._to_rgb = RgbConverter(picture, aspect)
+        self.size_hw = self._to_rgb.size_hw
         self._first: np.ndarray | None = self._to_rgb(picture)  # most reads start here, so the first one takes it
 
     @contextmanager
@@ -158,26 +138,7 @@ class VideoFile(FrameSource):
         if len(indices):
             yield from (partial(self._to_rgb, picture) for picture in self._decode(indices))
 
-    def _to_rgb(self, picture: _Picture) -> np.ndarray:
-        frame, (width, height) = picture.frame, self._stored_wh
-        if (frame.width, frame.height) != self._coded_wh:  # as a player does, it keeps its shape inside black bars
-            shrink = min(width / (frame.width * picture.pixel_aspect), height / frame.height)
-            width, height = round(shrink * frame.width * picture.pixel_aspect), round(shrink * frame.height)
-        # PyAV 15 ignores the stream's colour matrix unless the two ranges differ. RGB is full range regardless.
-        other = ColorRange.UNSPECIFIED if frame.color_range == ColorRange.JPEG else ColorRange.JPEG
-        ranges: dict[str, Any] = {"src_color_range": frame.color_range, "dst_color_range": other}
-        is_hdr = picture.transfer in (PQ, HLG)
-        format = "gbrp" if is_hdr else "rgb24"  # the faster one rounds colour to 8 bits first, which shows in HDR
-        rgb = VideoReformatter().reformat(frame, width, height, format, **ranges, **ONE_THREAD)
-        pixels: np.ndarray = rgb.to_ndarray()
-        if is_hdr:
-            pixels = to_standard_range(pixels, picture.transfer, picture.primaries)
-        if (width, height) != self._stored_wh:
-            bars_yx = self._stored_wh[1] - height, self._stored_wh[0] - width
-            pixels = np.pad(pixels, [*((bars // 2, bars - bars // 2) for bars in bars_yx), (0, 0)])
-        return (pixels.transpose(1, 0, 2) if self._transposed else pixels)[:: self._steps_yx[0], :: self._steps_yx[1]]
-
-    def _decode(self, indices: Sequence[int]) -> Iterator[_Picture]:
+    def _decode(self, indices: Sequence[int]) -> Iterator[DecodedFrame]:
         count = 0
         with self._open() as (container, stream):
             codec = stream.codec_context
@@ -185,7 +146,7 @@ class VideoFile(FrameSource):
             codec.thread_type = "AUTO" if len(indices) > 1 and codec.name != "theora" else "SLICE"
             for frame in (self._by_time if self._can_seek else self._by_count)(container, stream, indices):
                 count += 1
-                yield _Picture(frame, float(codec.sample_aspect_ratio or 1), codec.color_trc, codec.color_primaries)
+                yield DecodedFrame.of(frame, codec)
         if count < len(indices):
             raise ValueError(f"{self.name} is damaged: frame {indices[count]} cannot be decoded; export it again.")
 

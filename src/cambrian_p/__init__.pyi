@@ -1,5 +1,6 @@
 from .eval.qa_run import evaluate_qa as evaluate_qa
 from .export.folder import export_model as export_model
+from .inference.batch.run import run_batch as run_batch
 from .inference.facade import CambrianP as CambrianP
 from .modeling_cambrian_p.configuration_cambrian_p import CambrianPConfig as CambrianPConfig
 from .modeling_cambrian_p.modeling_cambrian_p import (

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from ...files.outputs import check_output
 from ...files.text import MAKER, has_our_mark, replacing, write_text
 from ...geometry.trajectory_output import was_written_here
-from ...video.decoding import ONE_THREAD
+from ...video.conversion import ONE_THREAD
 from .questions import room_questions
 from .room import Room
 

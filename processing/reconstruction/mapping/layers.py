@@ -31,13 +31,13 @@ def track_votes(keyframes: list[TrackedFrame], size_hw: tuple[int, int]) -> np.n
     logs, counts = np.zeros(num_tracks), np.zeros(num_tracks)
     for before, after in pairwise(keyframes):
         ids, before_rows, after_rows = np.intersect1d(before.track_ids, after.track_ids, True, return_indices=True)
-        logs[ids] += np.log(_votes(before.xy[before_rows], after.xy[after_rows], size_hw))
+        logs[ids] += np.log(pair_votes(before.xy[before_rows], after.xy[after_rows], size_hw))
         counts[ids] += 1
     votes = np.exp(logs / counts.clip(1))
     return votes / np.average(votes, weights=counts)
 
 
-def _votes(before_xy: np.ndarray, after_xy: np.ndarray, size_hw: tuple[int, int]) -> np.ndarray:
+def pair_votes(before_xy: np.ndarray, after_xy: np.ndarray, size_hw: tuple[int, int]) -> np.ndarray:
     votes, strays = np.zeros(len(after_xy)), np.arange(len(after_xy))
     layers = []
     for _ in range(MAX_LAYERS):

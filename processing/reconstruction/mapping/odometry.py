@@ -27,7 +27,7 @@ class Odometry:
 
     def __init__(self, map: Map, expected_turn: ExpectedTurn) -> None:
         self.map, self._expected_turn = map, expected_turn
-        self._leverage = np.zeros(len(map.hosts))  # pixels of parallax, for each unit of inverse depth
+        self.leverage = np.zeros(len(map.hosts))  # pixels of parallax, for each unit of inverse depth
         self.piece_start = 0
 
     def add(self, keyframe: int) -> None:
@@ -52,7 +52,7 @@ class Odometry:
     def _place(self, keyframe: int) -> bool:
         """Whether enough tracks agree on a pose."""
         map, seen = self.map, self._followed(keyframe)
-        has_depth = self._has_depth(seen.points, keyframe)
+        has_depth = self.has_depth(seen.points, keyframe)
         weights = np.where(has_depth, 1, GUESSED_DEPTH_WEIGHT) * map.votes[seen.points] / map.noise[seen.points] ** 2
         self._locate(keyframe, seen, weights)
         self._triangulate(keyframe, seen[~has_depth])
@@ -68,17 +68,17 @@ class Odometry:
             return False
 
         _, leverage = map.depths_from(keyframe, seen)
-        self._leverage[seen.points] = np.maximum(self._leverage[seen.points], leverage)
+        self.leverage[seen.points] = np.maximum(self.leverage[seen.points], leverage)
         self._mark_movers(keyframe)
         self._measure_usual_depth(keyframe, map.static(seen).points)
         return True
 
-    def _has_depth(self, ids: np.ndarray, keyframe: int) -> np.ndarray:
-        return self._leverage[ids] * self.map.usual_inverse_depths[keyframe] > MIN_PARALLAX
+    def has_depth(self, ids: np.ndarray, keyframe: int) -> np.ndarray:
+        return self.leverage[ids] * self.map.usual_inverse_depths[keyframe] > MIN_PARALLAX
 
     def _measure_usual_depth(self, keyframe: int, ids: np.ndarray) -> None:
         """A trimmed mean and not a median, because most of a view can be at infinity."""
-        map, ids = self.map, ids[self._has_depth(ids, keyframe)]
+        map, ids = self.map, ids[self.has_depth(ids, keyframe)]
         if len(ids) >= MIN_SHARED:
             inverse_depths = map.inverse_depths(ids, keyframe)
             usual = np.minimum(inverse_depths, np.quantile(inverse_depths, 0.9)).mean()

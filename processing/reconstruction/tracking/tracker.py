@@ -53,21 +53,35 @@ class Tracker:
 
     def __init__(self, expected_turn: Callable[[int], np.ndarray]) -> None:
         self._expected_turn = expected_turn
-        self._num_tracks = self._tracks_at_keyframe = 0
+        self._state: _State | None = None
+        self._count = self._num_tracks = self._tracks_at_keyframe = 0
         self._detected: dict[Picture, Features] = {}
 
     def run(self, pictures: Iterable[Picture]) -> Iterator[TrackedFrame]:
         """Each frame comes out one frame late, since trouble in the next can make it a keyframe."""
-        state = None
-        for number, picture in enumerate(pictures):
-            if state is None:
-                state = self._as_keyframe(_empty(picture))
-                continue
-            state, following = self._step(state, picture, number)
-            yield _finished(state, following)
-            state = self._as_keyframe(following) if self._needs_keyframe(following) else following
-        if state is not None:
+        for picture in pictures:
+            if finished := self._advance(picture):
+                yield finished
+        if (state := self._state) is not None:
             yield _finished(state if state.is_keyframe else self._as_keyframe(state), _empty(state.picture))
+
+    def push(self, picture: Picture) -> tuple[TrackedFrame | None, TrackedFrame]:
+        """The frame before, as `run` gives it, and this frame's tracks as far as they are known yet."""
+        finished, state = self._advance(picture), self._state
+        assert state is not None
+        velocity, edges = np.nan_to_num(state.motion), state.templates.edges(state.warps)
+        return finished, TrackedFrame(state.ids, state.xy, velocity, edges, None)
+
+    def _advance(self, picture: Picture) -> TrackedFrame | None:
+        """Returns the frame before this one."""
+        self._count += 1
+        if self._state is None:
+            self._state = self._as_keyframe(_empty(picture))
+            return None
+        state, following = self._step(self._state, picture, self._count - 1)
+        finished = _finished(state, following)
+        self._state = self._as_keyframe(following) if self._needs_keyframe(following) else following
+        return finished
 
     def _step(self, state: _State, picture: Picture, number: int) -> tuple[_State, _State]:
         """Both frames' tracks. Guesses are tried from the cheapest to the most costly, until one is good."""

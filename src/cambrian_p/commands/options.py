@@ -38,7 +38,7 @@ def numbers_or_file(words: list[str]) -> list[float] | str:
 
 
 def add_model_options(parser: argparse.ArgumentParser, default: str) -> None:
-    parser.add_argument("--model", default=default, help="a folder, or a name on the Hub (default: %(default)s)")
+    parser.add_argument("--model", default=default, help=f"a folder, or a name on the Hub (default: {default})")
     parser.add_argument("--dtype", choices=DTYPES, default="auto", help="auto is the checkpoint's own")
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: a GPU if there is one)")
     parser.add_argument("--quantize", choices=QUANTIZATIONS, help="smaller weights, and slightly different results")
@@ -101,7 +101,7 @@ def load_model(args: argparse.Namespace, num_frames: int | None = None) -> "Camb
     return import_inference().from_pretrained(args.model, num_frames=num_frames, **model_options(args))
 
 
-def add_data_choice(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--split", help="of a data set that has several (default: train)")
+def add_data_choice(parser: argparse.ArgumentParser, usual_split: str = "train") -> None:
+    parser.add_argument("--split", help=f"of a data set that has several (default: {usual_split})")
     parser.add_argument("--config", help="of a data set on the Hub that has several")
     parser.add_argument("--root", type=Path, metavar="DIR", help="where a manifest's media are, if not beside it")

@@ -1,6 +1,8 @@
 """Describing a checkpoint: which one it is, for results and runs, and its limits, for its card and the web page."""
 
 import hashlib
+from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -68,3 +70,7 @@ def describe_loaded(name: str | Path, dtype: torch.dtype, options: dict[str, Any
     described = {"name": str(name), **describe_model(resolve(name)), "dtype": str(dtype)}
     changes = {key: options.get(key) for key in ("quantize", "window")} | {"overrides": released_settings(options)}
     return described | {key: value for key, value in changes.items() if value}
+
+
+def library_versions(more: Sequence[str] = ()) -> dict[str, str]:
+    return {name: version(name) for name in ("cambrian-p", "torch", "transformers", "av", "pillow", *more)}

@@ -1,6 +1,7 @@
 """From pixels to visual features. Every frame that inference sees goes through `FrameEncoder`."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +50,20 @@ def encode_pixels(model: Model, pixels: Pixels, count: int = 1) -> list[VisualFe
     return [VisualFeatures(one.clone(), grid) for one, grid in zip(features, grids, strict=True)]
 
 
+@dataclass(frozen=True)
+class DecodedClip(Clip):
+    """A clip whose frames have been decoded ahead."""
+
+    frames: tuple[FittedFrame, ...] = ()
+
+
+def decode_clip(layout: Layout, clip: Clip) -> DecodedClip:
+    """It needs no model, so it can run in another thread while the model works."""
+    pixels, metadata = replace(clip, indices=np.unique(clip.indices)).load(layout)
+    columns = metadata.frame_indices.tolist(), metadata.timestamps.tolist(), map(tuple, metadata.size_hw.tolist())
+    return DecodedClip(**vars(clip), frames=tuple(map(FittedFrame, *columns, pixels)))
+
+
 class FrameEncoder:
     """Brings a video's frames to one input size, which `source_hw` decides, and runs the vision tower on them."""
 
@@ -87,7 +102,11 @@ class FrameEncoder:
 def encode_clip(model: Model, layout: Layout, clip: Clip, known: Iterable[EncodedFrame] = ()) -> list[EncodedFrame]:
     """A clip's frames, in its order. One that it repeats is encoded once, and those in `known` not at all."""
     frames = {frame.frame_index: frame for frame in known}
+    encoder = FrameEncoder(model, layout, clip.fit, clip.source.size_hw)
+    if isinstance(clip, DecodedClip):
+        for start in range(0, len(clip.frames), FRAMES_AT_ONCE):
+            frames |= {one.frame_index: one for one in encoder.encode(clip.frames[start : start + FRAMES_AT_ONCE])}
     if missing := sorted(set(clip.indices.tolist()) - frames.keys()):
-        for batch, _ in FrameEncoder(model, layout, clip.fit, clip.source.size_hw).read(clip.source, missing, False):
+        for batch, _ in encoder.read(clip.source, missing, False):
             frames |= {frame.frame_index: frame for frame in batch}
     return [frames[index] for index in clip.indices.tolist()]

@@ -1,0 +1,1 @@
+"""Refining a path as its frames arrive, from the frames so far."""

@@ -1,0 +1,1 @@
+"""Many videos in one run: shared by `batch` and `eval qa`."""
