@@ -20,10 +20,17 @@ def pytest_addoption(parser):
     parser.addoption("--released", action="store_true", help="download and run the authors' 7B checkpoint")
 
 
+def is_slow(item):
+    values = getattr(item, "callspec", None) and item.callspec.params.values()
+    families = {value for value in values or () if isinstance(value, str) and value in tiny.FAMILIES}
+    is_exempt = item.get_closest_marker("every_family") or item.get_closest_marker("gpu")
+    return item.get_closest_marker("slow") or (families - set(tiny.USUAL_FAMILIES) and not is_exempt)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+    if is_slow(item) and not item.config.getoption("--slow"):
         pytest.skip("slow; run with --slow")
     if item.get_closest_marker("released") and not item.config.getoption("--released"):
         pytest.skip("downloads 16 GB; run with --released")

@@ -15,6 +15,7 @@ from accelerate import DistributedType, PartialState
 from transformers import training_args
 
 from cambrian_p.modeling_cambrian_p import losses
+from cambrian_p.modeling_cambrian_p.backbones import STOCK_BACKBONES
 from cambrian_p.recipes import train
 from cambrian_p.recipes.training import arguments
 
@@ -58,7 +59,7 @@ def run(recipe):
 if __name__ == "__main__":
     pretend_to_have_gpus()
     # ZeRO-3 takes the decorators off classes that are first imported while it builds a model, and a second fails.
-    for family in ("qwen2_5_vl", "qwen3_vl", "smolvlm", "llama", "qwen2"):
+    for family in (*STOCK_BACKBONES, "llama", "qwen2", "siglip"):
         import_module(f"transformers.models.{family}.modeling_{family}")
     for recipe in sys.argv[1:]:
         print(f"Running {recipe}", flush=True)

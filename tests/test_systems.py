@@ -72,6 +72,7 @@ def measured_peak(trainer):
     [{}, {"activation_checkpointing": False}, {"from_scratch": {"width": 512}}, {"freeze": ["vision", "language"]}],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_estimate_of_memory_is_near_a_measured_run(tmp_path, changes):
     values = {"from_scratch": {}, "datasets": [{"rooms": {"count": 8, "size_hw": [72, 72]}}], "num_frames": 16}
     values |= {

@@ -13,7 +13,8 @@ FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = FIXTURES / "released"
 VIDEO = RELEASED / "inputs" / "video.mp4"
 SMOLVLM = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-FIRST_FAMILIES = ("siglip_qwen", "smolvlm", "qwen2_5_vl", "qwen3_vl")
+# Without --slow, the others run only in the tests that are marked `every_family`.
+USUAL_FAMILIES = ("siglip_qwen", "smolvlm", "qwen3_vl", "qwen3_5")
 STOCK_FAMILIES = tuple(tiny_stock.BUILDERS)
 FAMILIES = ("siglip_qwen", *STOCK_FAMILIES)
 
@@ -23,6 +24,9 @@ def save_stock(family, folder):
     tokenizer = tf.Qwen2Tokenizer.from_pretrained(RELEASED / "checkpoints" / "p-64-bidirectional")
     config, *parts = tiny_stock.BUILDERS[family](tokenizer)
     model = tf.AutoModelForImageTextToText.from_config(config)
+    for name, parameter in model.named_parameters():
+        if "gemma" in family and name.endswith("q_norm.weight"):  # its attention has no other scaling
+            parameter.data /= 4
     for part in (model, *parts):
         part.save_pretrained(folder)
     return folder

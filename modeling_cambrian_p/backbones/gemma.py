@@ -91,7 +91,7 @@ class Gemma4(Backbone):
         if text.to_dict().get("hidden_size_per_layer_input"):  # every layer gets an embedding of the token's id
             if tokens.ids is None:
                 raise ValueError("This Gemma looks tokens up in every layer, so give input_ids beside inputs_embeds.")
-            ids = torch.where(tokens.types.to(tokens.ids.device) == TokenType.TEXT, tokens.ids, text.pad_token_id)
+            ids = tokens.ids.masked_fill(tokens.types.to(tokens.ids.device).bool(), text.pad_token_id)  # all but text
             inputs["per_layer_inputs"] = model.language_model.get_per_layer_inputs(ids, None)
         if text.use_bidirectional_attention == "vision" and tokens.features is not None:
             inputs["attention_mask"] = self._masks_within_images(tokens)

@@ -37,7 +37,7 @@ class MediaFiles:
         if isinstance(given, bytes):
             return self._stored(given, "", kind)
         if not isinstance(given, str):
-            raise ValueError(f"{kind} {str(given)[:40]} should be a path")
+            raise ValueError(f"{str(given)[:40]} should be a path, to the row's {kind}")
         if given.startswith("data:"):
             return self._stored(*_decoded_url(given), kind)
         if given.startswith("file:"):

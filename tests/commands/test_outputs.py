@@ -101,7 +101,7 @@ def test_saving_from_python_spares_a_colmap_model_and_a_users_modules(folder):
     before = contents()
     with pytest.raises(FileExistsError, match="did not write"):
         Trajectory(C2W, size_hw=(64, 96)).save("sparse")
-    with pytest.raises(FileExistsError, match=r"layouts\.py"):
+    with pytest.raises(FileExistsError, match=r"prompts\.py"):
         CambrianP.from_pretrained("nano").save_pretrained("code")
     assert contents() == before
 

@@ -257,7 +257,12 @@ def test_embeddings_generate_what_their_tokens_do(checkpoints, family):
         expected, ids = both.model.generate(**inputs, **settings), inputs.pop("input_ids")
         if not options:
             del inputs["mm_token_type_ids"]
-        output = both.model.generate(**inputs, inputs_embeds=both.model.get_input_embeddings()(ids), **settings)
+        inputs["inputs_embeds"] = both.model.get_input_embeddings()(ids)
+        if family == "gemma4":  # its layers look up the ids
+            with pytest.raises(ValueError, match="give input_ids beside inputs_embeds"):
+                both.model.generate(**inputs, **settings)
+            continue
+        output = both.model.generate(**inputs, **settings)
         assert output.sequences.tolist() == expected.sequences[:, ids.shape[1] :].tolist()
         torch.testing.assert_close(output.get("poses"), expected.get("poses"))
 

@@ -90,6 +90,7 @@ def test_the_card_follows_the_model(backbones, tmp_path):
 
 
 @pytest.mark.parametrize("family", STOCK_FAMILIES)
+@pytest.mark.every_family
 def test_the_backbone_alone_is_a_stock_model_with_our_logits(checkpoints, family, tmp_path, tmp_path_factory):
     ours, source = CambrianP.from_pretrained(checkpoints[family]), tmp_path_factory.mktemp("source")
     if not ours.processor.layout.has_fixed_size:

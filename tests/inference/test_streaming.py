@@ -40,6 +40,7 @@ def pushed(stream, chunks):
     return Trajectory.concatenate([stream.push(chunk) for chunk in chunks])
 
 
+@pytest.mark.every_family
 def test_a_stream_equals_one_forward_pass(facade):
     inputs = facade.processor(videos=FRAMES[:7], num_frames=7)
     with torch.no_grad():

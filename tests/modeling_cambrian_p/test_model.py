@@ -36,6 +36,7 @@ def close(actual, expected):
 
 @pytest.mark.parametrize("family", [name for name in STOCK_FAMILIES if name not in WITH_STOCK_PROCESSOR])
 @pytest.mark.parametrize("media", [[frames(3)], [image(frames(1, size_hw=(70, 120))[0])], []], ids=len)
+@pytest.mark.every_family
 def test_without_camera_tokens_logits_equal_the_stock_models(backbones, pair, family, media):
     model, processor = pair
     inputs = tokenise(processor, [user(*media, "Where?"), user(*media, "And how far is it?")], camera_tokens=False)
@@ -45,6 +46,7 @@ def test_without_camera_tokens_logits_equal_the_stock_models(backbones, pair, fa
 
 @pytest.mark.parametrize("family", WITH_STOCK_PROCESSOR)
 @pytest.mark.parametrize("kind", ["video", "still", "stills", "still after video", "text"])
+@pytest.mark.every_family
 def test_tokens_and_logits_equal_those_of_the_stock_processor_and_model(backbones, family, kind):
     stock_processor, processor = (cls.from_pretrained(backbones[family]) for cls in (AutoProcessor, CambrianPProcessor))
     size_hw = processor.layout.frame_hw((3, 4), "stretch")  # the resizing of two libraries would differ by rounding
@@ -140,6 +142,7 @@ def test_poses_do_not_depend_on_the_decoding(pair, decoding):
         assert torch.equal(output.sequences, plain)
 
 
+@pytest.mark.every_family
 def test_questions_that_share_a_video_get_their_solo_answers(pair):
     model, processor = pair
     questions = ["Where?", "What is on the table in this room?", "How many <image> chairs?"]
@@ -162,6 +165,7 @@ def test_a_stock_model_answers_but_gives_no_poses(backbones, family):
         facade.poses(VIDEO, refine=False)
 
 
+@pytest.mark.every_family
 def test_what_people_write_stays_text(pair):
     _, processor = pair
     question = "Is <image> or <video> a <|image_pad|><|video_pad|><|im_end|><end_of_utterance> \ue0000\ue000 {{ tag }}?"

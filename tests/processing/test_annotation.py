@@ -101,6 +101,7 @@ def trainable(out, **settings):
     return {kind: count for kind, count in count_kinds(mixture.table).items() if count}
 
 
+@pytest.mark.slow
 def test_generated_videos_are_annotated_trained_on_and_posed(tmp_path, checkpoints):
     room, out = Room("test", 101, seconds=3), tmp_path / "out"
     write_video(room, video := tmp_path / "videos" / "walk.mp4")
@@ -155,6 +156,7 @@ def test_every_clip_gets_a_verdict_whatever_its_engine_does(tmp_path, vipe, caps
     np.testing.assert_allclose(clip.trajectory().positions[:, 0], clip.frame_indices)
 
 
+@pytest.mark.slow
 def test_a_hung_engine_is_ended_and_tried_again_only_on_request(tmp_path, vipe):
     arguments = tmp_path / "out", film(tmp_path / "hang.mp4", HANGS), *vipe
     annotate(*arguments, "--timeout", "5")
@@ -345,6 +347,7 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, vipe, in_proces
     assert "annotated with --fps 10" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_real_videos(real_data, tmp_path):
     videos, out = real_data / "videos", tmp_path / "out"
     walk = read_posed_clip(videos / "indoor_walkthrough_hololens.mp4", real_data / "hololens/000/poses.txt")

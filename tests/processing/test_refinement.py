@@ -130,6 +130,7 @@ def test_where_nothing_can_be_seen_the_given_path_comes_back_unmeasured(kind):
     np.testing.assert_allclose(path.world_from_camera, given.world_from_camera, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_model_carries_the_path_through_darkness():
     """The camera turns away in the dark, so only the model ties the two sides together."""
     room = RoundTrip("test", 1, seconds=12, fps=10)

@@ -16,7 +16,7 @@ def nano():
 @pytest.mark.parametrize(
     ("video", "poses", "bound", "focal"),
     [
-        ("walks/tum_fr1_xyz.mp4", "walks/tum_fr1_xyz.tum", 0.05, 517),  # 0.0093 m
+        pytest.param("walks/tum_fr1_xyz.mp4", "walks/tum_fr1_xyz.tum", 0.05, 517, marks=pytest.mark.slow),  # 0.0093 m
         ("walks/euroc_mh05.mp4", "walks/euroc_mh05.tum", 0.015, 458),
         ("walks/kitti_07.mp4", "walks/kitti_07.tum", 0.007, 707),
         pytest.param(

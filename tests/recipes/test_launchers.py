@@ -10,9 +10,10 @@ from test_training import GRADIENT_STEP, RATES, launch
 from transformers import AutoModel
 
 import samples
+from cambrian_p.inference.defaults import NANO
 from cambrian_p.recipes.train import train
 from samples import QA, put
-from tiny import FIRST_FAMILIES, save_with_head
+from tiny import FAMILIES, save_with_head
 
 WRAPPERS = {"ddp": "DistributedDataParallel", "fsdp2": "FSDP", "zero2": "DeepSpeedEngine", "zero3": "DeepSpeedEngine"}
 DEEPSPEED = Path(__file__).parents[2] / ".venv" / "deepspeed"  # kept apart, or every test would import it
@@ -20,14 +21,16 @@ DEEPSPEED = Path(__file__).parents[2] / ".venv" / "deepspeed"  # kept apart, or 
 COMMON = GRADIENT_STEP | dict.fromkeys(RATES, 0.01) | {"max_steps": 2, "gradient_accumulation_steps": 2}
 COMMON |= {"interleave_ratio": 0, "num_frames": 3, "bf16": False, "save_strategy": "no", "disable_tqdm": True}
 COMMON |= {"eval_strategy": "steps", "eval_steps": 2}
+USUAL = ("nano", "smolvlm", "lora")  # nano is of the released family
 RESUMABLE = {"optim": "adamw_torch", "save_strategy": "steps", "save_steps": 1, "bf16": True}
 
 
 @pytest.fixture(scope="module")
-def recipes(checkpoints, backbones, tmp_path_factory):
+def recipes(checkpoints, backbones, tmp_path_factory, request):
     manifest = samples.mixed_manifest(tmp_path_factory.mktemp("data"))
     put(manifest, manifest.read_text() + json.dumps({"image": "still.png", "messages": QA}))
-    changes = {family: {"model_name_or_path": str(checkpoints[family])} for family in FIRST_FAMILIES}
+    changes = {family: {"model_name_or_path": str(checkpoints[family])} for family in FAMILIES}
+    changes["nano"] = {"model_name_or_path": str(NANO)}
     heads = {"has_depth_head": True, "has_motion_probe": True}
     changes["smolvlm"] = {
         "model_name_or_path": str(save_with_head(backbones["smolvlm"], manifest.parent / "m", **heads))
@@ -36,7 +39,8 @@ def recipes(checkpoints, backbones, tmp_path_factory):
     changes["lora"] = changes["qwen3_vl"] | {"use_peft": True}
     changes["new heads"] = {"model_name_or_path": str(backbones["smolvlm"]), "depth_loss_weight": 1} | RESUMABLE
     data = {"datasets": [str(manifest)], "eval_datasets": [str(manifest)]}
-    return {name: COMMON | data | own for name, own in changes.items()}
+    names = changes if request.config.getoption("--slow") else (*USUAL, "new heads")
+    return {name: COMMON | data | changes[name] for name in names}
 
 
 def written(folder, name, values):
@@ -74,7 +78,9 @@ def validation(folder):
     return {key: value for entry in history for key, value in entry.items() if key in ("eval_loss", "eval_ate")}
 
 
-@pytest.mark.parametrize("name", [*FIRST_FAMILIES, "lora"])
+@pytest.mark.parametrize(
+    "name", [*USUAL, *(pytest.param(one, marks=pytest.mark.slow) for one in FAMILIES if one not in USUAL)]
+)
 def test_two_processes_give_the_update_and_the_validation_of_one(launched, alone, recipes, name):
     start, expected, found = map(weights, (recipes[name]["model_name_or_path"], alone / name, launched / name))
     assert max((expected[key] - start[key]).abs().max() for key in start) > 1e-3

@@ -42,6 +42,7 @@ def first_batch(trainer):
     return next(iter(trainer.get_train_dataloader()))
 
 
+@pytest.mark.every_family
 def test_packed_and_shared_rows_get_the_gradients_of_padded_ones(settings, family):
     common = settings(family, interleave_ratio=0.3, motion_loss_weight=1, logging_steps=1)
     padded, packed = trained(common | {"attn_implementation": "sdpa"}), trained(common)

@@ -132,6 +132,7 @@ def test_resuming_restores_the_weights_of_every_kind_of_model(settings, backbone
 
 
 @pytest.mark.parametrize(("family", "load_in_4bit"), [*((family, False) for family in FAMILIES), ("qwen2_5_vl", True)])
+@pytest.mark.every_family
 def test_a_lora_folder_loads_by_name_with_its_head(settings, backbones, family, load_in_4bit):
     values = settings(model_name_or_path=str(backbones[family]), use_peft=True, load_in_4bit=load_in_4bit, num_frames=3)
     trainer = trained(values | dict.fromkeys(RATES, 1e-2) | {"max_steps": 2, "per_device_train_batch_size": 9})

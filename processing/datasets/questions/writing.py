@@ -24,6 +24,7 @@ from .clear_cases import clip_questions, slowest_movement
 
 SOURCE = "camera-questions"  # each row starts with it, which marks a file as ours to replace
 _SAMPLED_BYTES = 2**20
+_SPLITS_TRIED = 20
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,7 @@ def write_questions(
         videos.add(video := _digest(clip))
         asked += _ask_about(clip, row, video, settings)
 
-    rng, held_out = np.random.default_rng(settings.seed), _held_out({one.video for one in asked}, settings)
-    train = _balanced([one for one in asked if one.video not in held_out], rng)
-    test = _balanced([one for one in asked if one.video in held_out], rng)
+    train, test = _split(asked, settings)
     if not train:
         raise ValueError(
             f"{source} gives no question: its cameras make no clear moves or turns, or always the same; add videos."
@@ -110,13 +109,21 @@ def _ask_about(clip: PosedClip, row: Row, video: str, settings: QuestionSettings
             yield from (Asked(one, own, video) for one in clip_questions(part, settings.frames, min_speed, rng))
 
 
-def _held_out(videos: set[str], settings: QuestionSettings) -> set[str]:
-    """Each video draws its own lot, so that it stays on its side when others are added. Neither side is left empty."""
-    if len(videos) < 2 or not settings.test_share:
-        return set()
-    lots = {video: int(digest_of([video, settings.seed])[:8], 16) / 16**8 for video in videos}
-    count = np.clip(sum(lot < settings.test_share for lot in lots.values()), 1, len(videos) - 1)
-    return set(sorted(videos, key=lots.__getitem__)[:count])
+def _split(asked: list[Asked], settings: QuestionSettings) -> tuple[list[Asked], list[Asked]]:
+    """Each video draws its own lot, so that it stays on its side when others are added.
+
+    With few videos, that can leave a side without a balanced question. The nearest split that does not is taken then.
+    """
+    lots = {one.video: int(digest_of([one.video, settings.seed])[:8], 16) / 16**8 for one in asked}
+    videos, drawn = sorted(lots, key=lots.__getitem__), sum(lot < settings.test_share for lot in lots.values())
+    counts = sorted(range(1, len(videos)), key=lambda count: abs(count - drawn))[:_SPLITS_TRIED]
+    rng = np.random.default_rng(settings.seed)
+    for held_out in (set(videos[:count]) for count in counts if settings.test_share):
+        train = _balanced([one for one in asked if one.video not in held_out], rng)
+        test = _balanced([one for one in asked if one.video in held_out], rng)
+        if train and test:
+            return train, test
+    return _balanced(asked, rng), []
 
 
 def _balanced(asked: list[Asked], rng: np.random.Generator) -> list[Asked]:
