@@ -26,8 +26,8 @@ timed(
 )
 videos = (looped_video((480, 640), seconds).resolve() for seconds in (40, 400))
 timed(
-    "`pose --all-frames --stream` on 1,200; 12,000 frames at 480p",
-    *(["pose", video, *nano, "--all-frames", "--stream", "--out", "path.tum"] for video in videos),
+    "`pose --all-frames --stream --no-refine` on 1,200; 12,000 frames at 480p",
+    *(["pose", video, *nano, "--all-frames", "--stream", "--no-refine", "--out", "path.tum"] for video in videos),
 )
 timed(
     "`data synthesize`, 2; 20 rooms", *(["data", "synthesize", "--out", count, "--rooms", count] for count in (2, 20))

@@ -22,7 +22,7 @@ def chat(video, count: int) -> None:
 
 
 def stream(video, count: int) -> None:
-    tracker = model.stream()
+    tracker = model.stream(refine=False)
     for frame in read_video(video, count).frames:
         tracker.push(frame)
     tracker.ask(QUESTION, 4)

@@ -39,7 +39,7 @@ def inference(shape: Shape, **options) -> None:
     label = ", ".join([shape.name, *("compiled" if key == "compile" else value for key, value in options.items())])
 
     def streamed() -> None:
-        stream = model.stream()
+        stream = model.stream(refine=False)
         for frame in frames:
             stream.push(frame)
 

@@ -19,7 +19,7 @@ FILES = [file for folder in (*OUTSIDE, "src/cambrian_p") for file in (ROOT / fol
 # From the bottom up. A module belongs to the longest name that fits it, and may import from lower levels and itself.
 LEVELS = (
     ["modeling_cambrian_p"],
-    ["processing.extras", "processing.worker", "processing.files"],
+    ["processing.extras", "processing.worker", "processing.listening", "processing.files"],
     ["processing.video"],
     ["processing.geometry"],
     ["processing"],
@@ -28,7 +28,7 @@ LEVELS = (
     ["inference"],
     ["eval"],
     ["recipes"],
-    ["app", "export"],
+    ["app", "export", "server"],
     ["commands"],
     ["cli"],
     ["__main__"],

@@ -86,7 +86,9 @@ def run_poses(
             left_out[name] = str(error)
             continue
         is_causal = model.model.config.pose_causal  # then the two are one computation
-        streamed = offline if is_causal else model.poses(sequence.frames, all_frames=True, fit=fit, stream=True)
+        streamed = (
+            offline if is_causal else model.poses(sequence.frames, all_frames=True, fit=fit, stream=True, refine=False)
+        )
         paths = {"offline": offline.world_from_camera, "streamed": streamed.world_from_camera}
         if refined is not None:
             paths["refined"] = refined.world_from_camera

@@ -39,7 +39,7 @@ class MediaFiles:
         if not isinstance(given, str):
             raise ValueError(f"{str(given)[:40]} should be a path, to the row's {kind}")
         if given.startswith("data:"):
-            return self._stored(*_decoded_url(given), kind)
+            return self._stored(*decoded_data_url(given), kind)
         if given.startswith("file:"):
             return url2pathname(urlsplit(given).path)
         if "://" in given:
@@ -92,7 +92,7 @@ def _cache() -> str:
     return str(Path(constants.HF_ASSETS_CACHE, "cambrian-p", "media").expanduser())
 
 
-def _decoded_url(url: str) -> tuple[bytes, str]:
+def decoded_data_url(url: str) -> tuple[bytes, str]:
     """A `data:` URL's content and file suffix."""
     header, _, payload = url.partition(",")
     try:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ..geometry.formats.writing import to_transforms
 from ..geometry.trajectory import Trajectory
 from ..geometry.transforms import inverse
 from ..video.images import deep_pixels, open_image
+from ..video.sampling import uniform_indices
 from ..video.sources import FrameSource
 from .mapping.map import Map, observations_of
 from .point_files import Cloud, Sightlines, write_binary_colmap, write_ply
@@ -27,6 +29,8 @@ USUAL_IMAGES = 300  # of a video, unless it has more keyframes than that
 READABLE = (".jpg", ".jpeg", ".png")
 MAX_ERROR = 2.0  # pixels of the source frames, for an observation to be kept
 MIN_ANGLE = np.radians(1)  # between the rays to a point; with less its depth is a guess
+
+OnFrame = Callable[[int, np.ndarray], None]  # gets an image's number in the scene, and its pixels
 
 
 @dataclass(frozen=True)
@@ -67,12 +71,24 @@ def save_scene(reconstruction: Reconstruction, folder: str | Path, indices: np.n
         raise ValueError(f"No point of {source.name} is seen from two of the chosen frames; choose more frames.")
 
     with new_folder(folder) as partial:
-        cloud = replace(cloud, rgb=_write_images(source, path, seen, len(cloud.xyz), partial / "images"))
+        cloud = replace(cloud, rgb=_colours(source, path, seen, _image_writer(source, path, partial / "images")))
         write_binary_colmap(partial / "sparse" / "0", path, cloud, seen)
         write_ply(partial / "points.ply", cloud)
         transforms = to_transforms(path, partial / "transforms.json") | {"ply_file_path": "points.ply"}
         write_text(partial / "transforms.json", json.dumps(transforms, indent=1) + "\n")
     return SceneSummary(len(path), left_out, len(cloud.xyz), float(cloud.errors.mean()))
+
+
+def coloured_points(reconstruction: Reconstruction, shot: Shot) -> tuple[np.ndarray, np.ndarray]:
+    """A shot's points and their colours, `(points, 3)` each, in the world of its trajectory. There may be none."""
+    rows = shot.keyframes[shot.is_measured[shot.keyframes]]
+    if shot.map is None or shot.map.turns_only or len(rows) < 2:
+        return np.zeros((0, 3)), np.zeros((0, 3), np.uint8)
+    rows, source = rows[uniform_indices(len(rows), USUAL_IMAGES)], reconstruction.source
+    path = reconstruction.shot_trajectory(shot, rows, guess_focal=True)
+    cloud, seen = _points(shot, shot.map, rows, replace(path, frame_sizes_hw=source.sizes_hw(path.frame_indices)))
+    first_from_world = inverse(reconstruction.shot_trajectory(shot, np.array([0])).world_from_camera)[0]
+    return cloud.xyz @ first_from_world[:3, :3].T + first_from_world[:3, 3], _colours(source, path, seen)
 
 
 def _largest_world(reconstruction: Reconstruction, indices: np.ndarray | None) -> tuple[Shot, Map, np.ndarray]:
@@ -143,25 +159,34 @@ def _project(in_camera: np.ndarray, intrinsics: np.ndarray, distortion: np.ndarr
     return np.where(in_camera[:, 2:] > 0, xy, np.inf)
 
 
-def _write_images(source: FrameSource, path: Trajectory, seen: Sightlines, num_points: int, folder: Path) -> np.ndarray:
-    """Returns each point's mean colour."""
+def _colours(source: FrameSource, path: Trajectory, seen: Sightlines, on_frame: OnFrame | None = None) -> np.ndarray:
+    """Each point's mean colour. `on_frame` gets the frames too, so that they are decoded once."""
+    starts = np.searchsorted(seen.images, np.arange(len(path) + 1))
+
+    def sample(index: int, frame: np.ndarray) -> np.ndarray:
+        image = int(np.searchsorted(path.frame_indices, index))
+        if on_frame:
+            on_frame(image, frame)
+        x, y = seen.xy[starts[image] : starts[image + 1]].astype(int).T
+        return frame[y, x]
+
+    colours = np.concatenate(list(source.stream(path.frame_indices.tolist(), sample)))
+    totals = np.column_stack([np.bincount(seen.points, channel) for channel in colours.T])
+    return (totals / np.bincount(seen.points)[:, None]).round().astype(np.uint8)
+
+
+def _image_writer(source: FrameSource, path: Trajectory, folder: Path) -> OnFrame:
     assert path.frame_names is not None
     folder.mkdir(parents=True)
     names, files = path.frame_names, source.files(path.frame_indices)
-    starts = np.searchsorted(seen.images, np.arange(len(path) + 1))
 
-    def write(index: int, frame: np.ndarray) -> np.ndarray:
-        image = int(np.searchsorted(path.frame_indices, index))
+    def write(image: int, frame: np.ndarray) -> None:
         if files and _is_plain(files[image], names[image]):
             shutil.copyfile(files[image], folder / names[image])
         else:
             Image.fromarray(frame).save(folder / names[image], quality=95)
-        x, y = seen.xy[starts[image] : starts[image + 1]].astype(int).T
-        return frame[y, x]
 
-    colours = np.concatenate(list(source.stream(path.frame_indices.tolist(), write)))
-    totals = np.column_stack([np.bincount(seen.points, channel, num_points) for channel in colours.T])
-    return (totals / np.bincount(seen.points)[:, None]).round().astype(np.uint8)
+    return write
 
 
 def _is_plain(file: Path, name: str) -> bool:

@@ -3,6 +3,7 @@
 Headers lie about counts and rates, so the file is indexed from its packets, once, without decoding.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from .conversion import PYAV_VERSION, DecodedFrame, RgbConverter
 from .sources import FrameLoader, FrameSource
 
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if PYAV_VERSION < 19 else {}
+_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif"
 MAX_REORDERED = 17  # a keyframe, and the most frames that a codec lets come after it but show before it
 
 
@@ -37,8 +39,8 @@ class VideoFile(FrameSource):
 
     may_have_cuts = True
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path.absolute(), str(path)
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        self.path, self.name = path.absolute(), name or str(path)
         with self._open() as (container, stream):
             self._index(container, stream)
             aspect = float(stream.sample_aspect_ratio or 1)
@@ -227,3 +229,16 @@ def open_video_file(path: Path) -> VideoFile:
 @lru_cache(maxsize=32)
 def _indexed(path: Path, *identity: object) -> VideoFile:
     return VideoFile(path)
+
+
+def open_upload(path: Path, name: str, max_pixels: float = math.inf) -> VideoFile:
+    """A stranger's file, which messages call `name`. FFmpeg also plays playlists, which can name other files."""
+    try:
+        with av.open(str(path), container_options={"format_whitelist": _CONTAINERS}, **ANY_TAGS) as container:
+            sizes = [(stream.width, stream.height) for stream in container.streams.video]
+    except av.FFmpegError as error:
+        raise ValueError(f"{name} is damaged or not a video; use MP4, MOV, WebM, MKV, AVI or GIF.") from error
+    for width, height in sizes:
+        if width * height > max_pixels:
+            raise ValueError(f"{name} is {width} by {height}, over {max_pixels:,} pixels; make it smaller.")
+    return VideoFile(path, name)

@@ -10,7 +10,7 @@ MIN_FRAMES = 8  # a folder with fewer pictures is not taken for a video
 
 
 def find_videos(folder: Path, skip: Path) -> Iterator[Path]:
-    """Video files and folders of frames, at any depth, in natural order. `skip` is the folder that the caller writes."""
+    """Video files and folders of frames, at any depth, in natural order. `skip` is the caller's output."""
     return _videos_below(folder, {skip.resolve()})
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from .commands import annotate, app, batch, data, demo, evaluation, export, infer, train
+from .commands import annotate, app, batch, data, demo, evaluation, export, infer, serve, train
 from .processing.files.spelling import nearest_name
 
 
@@ -17,7 +17,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("cambrian-p"))
     parser.add_argument("--traceback", action="store_true", help="show where an error came from")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, infer, batch, train, data, annotate, evaluation, export, app):
+    for module in (demo, infer, batch, train, data, annotate, evaluation, export, app, serve):
         module.add_commands(commands)
     return parser
 

@@ -207,7 +207,7 @@ def test_a_scene_is_refused_where_it_would_destroy_or_make_up_something(video, t
         ([video, "--scene", tmp_path / "mine"], "exists already"),
         ([video, "--scene", new, "--no-refine"], "come from refining"),
         ([video, "--scene", new, "--out", new / "a.tum"], "is inside"),
-        ([video, "--stream", "--intrinsics", "300,300,160,120"], "Only a refined path"),
+        ([video, "--no-refine", "--intrinsics", "300,300,160,120"], "Only a refined path"),
         ([still, "--scene", new], "no two frames show depth"),
     ]:
         assert pose(*arguments) == 1 and message in capsys.readouterr().err

@@ -187,7 +187,7 @@ def test_threads_that_share_one_object_get_their_own_answers(checkpoints, kind):
     def make():
         if kind == "watch":
             return model.watch(frames(4))
-        stream = model.stream()
+        stream = model.stream(refine=False)
         stream.push(frames(4))
         return stream
 
@@ -199,7 +199,7 @@ def test_threads_that_share_one_object_get_their_own_answers(checkpoints, kind):
 
 
 def test_threads_that_push_to_one_stream_lose_no_frame(nano):
-    alone, shared, frame = nano.stream(), nano.stream(), frames(1)[0]
+    alone, shared, frame = nano.stream(refine=False), nano.stream(refine=False), frames(1)[0]
     alone.push([frame] * 24)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(shared.push, [frame] * 24))

@@ -74,7 +74,7 @@ def test_labels_start_at_the_first_sampled_frame_in_any_world(model, tmp_path):
 
 def test_a_stream_of_2000_frames_gives_the_model_no_more_to_do_late_than_early(model):
     """wzzheng/StreamVGGT#8"""
-    lengths, stream, chunk = [], model.stream(window=50), frames(100)
+    lengths, stream, chunk = [], model.stream(window=50, refine=False), frames(100)
     model.model.register_forward_hook(lambda *call: lengths.append(call[-1].cache.get_seq_length()))
     for _ in range(20):
         stream.push(chunk)
@@ -85,7 +85,7 @@ def test_a_stream_of_2000_frames_gives_the_model_no_more_to_do_late_than_early(m
 def test_a_window_past_the_context_is_refused(model):
     """wzzheng/StreamVGGT#8"""
     with pytest.raises(ValueError, match=r"context holds 4096; at most \d+ frames fit"):
-        model.stream(window=2000).push(frames(200))
+        model.stream(window=2000, refine=False).push(frames(200))
 
 
 def test_poses_come_before_the_rest_is_decoded_and_whole_frames_are_not_kept(model, monkeypatch):

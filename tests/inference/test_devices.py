@@ -32,7 +32,7 @@ SEVEN_B = Sizes(Transformer(3584, 18944, 512, 28, True), Transformer(1152, 4304,
 def every_entry(both):
     """Answers, and poses or scores."""
     model, processor, video = both.model, both.processor, frames(6)
-    asked, stream = both.ask(video, QUESTIONS, 3, 3, poses=True, refine=False), both.stream(window=3)
+    asked, stream = both.ask(video, QUESTIONS, 3, 3, poses=True, refine=False), both.stream(window=3, refine=False)
     pushed = stream.push(video)
     conversations = [tiny.user(video[:2], "Where?"), tiny.user(tiny.image(video[0]), "And here?")]
     inputs = tiny.tokenise(processor, conversations).to(model.device)

@@ -45,14 +45,14 @@ def test_a_stream_equals_one_forward_pass(facade):
     inputs = facade.processor(videos=FRAMES[:7], num_frames=7)
     with torch.no_grad():
         (offline,) = facade.processor.post_process_poses(facade.model(**inputs), inputs)
-    same_path(pushed(facade.stream(window=8), FRAMES[:7]), offline)
-    same_path(pushed(facade.stream(window=8), np.split(FRAMES[:7], [1, 4])), offline)
+    same_path(pushed(facade.stream(window=8, refine=False), FRAMES[:7]), offline)
+    same_path(pushed(facade.stream(window=8, refine=False), np.split(FRAMES[:7], [1, 4])), offline)
 
 
 @pytest.mark.parametrize("is_metric", [False, True])
 def test_past_one_window_streaming_still_equals_offline(facade, is_metric):
     facade.model.config.is_metric = is_metric
-    stream, other = facade.stream(), facade.stream()
+    stream, other = facade.stream(refine=False), facade.stream(refine=False)
     live = []
     for frame in FRAMES:
         live.append(stream.push(frame))
@@ -62,17 +62,17 @@ def test_past_one_window_streaming_still_equals_offline(facade, is_metric):
     tolerance = 1e-5 * (1 if is_metric else max(1, np.abs(offline.positions).max()))
     same_path(Trajectory.concatenate(live), offline, tolerance)
     same_path(stream.trajectory(), offline, tolerance)
-    same_path(facade.poses(FRAMES[:9], all_frames=True, stream=True), offline[:9], tolerance)
+    same_path(facade.poses(FRAMES[:9], all_frames=True, stream=True, refine=False), offline[:9], tolerance)
 
 
 def test_without_float32_rounding_a_path_without_a_scale_agrees_absolutely(facade):
     facade.model.language_model.set_experts_implementation("eager")  # the grouped kernel has no float64
     facade.model.double().config.is_metric = False
-    same_path(pushed(facade.stream(), FRAMES), facade.poses(FRAMES, all_frames=True, refine=False))
+    same_path(pushed(facade.stream(refine=False), FRAMES), facade.poses(FRAMES, all_frames=True, refine=False))
 
 
 def test_a_question_gets_the_offline_answer_and_leaves_no_trace(facade, monkeypatch):
-    stream = facade.stream(fit="stretch")
+    stream = facade.stream(fit="stretch", refine=False)
     poses = [stream.push(FRAMES[:3])]
     inputs = tokenise(facade.processor, user(FRAMES[:3], "Where?"))
     tokens = facade.model.generate(**inputs, do_sample=False, max_new_tokens=5)[0, inputs["input_ids"].shape[1] :]
@@ -90,11 +90,13 @@ def test_a_question_gets_the_offline_answer_and_leaves_no_trace(facade, monkeypa
         facade.ask(facade.processor.clip(FRAMES, indices=answer.frame_indices), "Where?", None, 5)
     )
     poses.append(stream.push(FRAMES[11:]))
-    same_path(Trajectory.concatenate(poses), pushed(facade.stream(fit="stretch"), np.split(FRAMES, [3, 11])), 0)
+    same_path(
+        Trajectory.concatenate(poses), pushed(facade.stream(fit="stretch", refine=False), np.split(FRAMES, [3, 11])), 0
+    )
 
 
 def test_a_long_stream_keeps_few_frames_evenly_spread(checkpoints):
-    stream = CambrianP.from_pretrained(checkpoints["smolvlm"]).stream(window=6)
+    stream = CambrianP.from_pretrained(checkpoints["smolvlm"]).stream(window=6, refine=False)
     for count in range(23, 300, 23):
         stream.push(frames(23, count))
         indices = stream.ask("Where?", max_new_tokens=1).frame_indices
@@ -109,7 +111,7 @@ def test_released_heads_stream_as_the_authors_recompute(name):
     tensors, video = expected(name)[1], read_video(INPUTS / "frames_crop").frames
     wanted = inverse(decode_poses(tensors["stream_recomputed.pose_encodings"][-1].double().numpy())[0])
     for chunks in (video, [video]):
-        stream = CambrianP(*load(name)).stream()
+        stream = CambrianP(*load(name)).stream(refine=False)
         np.testing.assert_allclose(pushed(stream, chunks).world_from_camera, wanted, atol=1e-4)
         np.testing.assert_allclose(stream.trajectory().world_from_camera, tensors["pose.camera_to_world"], atol=1e-4)
 
@@ -172,7 +174,18 @@ def test_real_cuts_are_found_and_marked(real_data, checkpoints, tmp_path):
 
 def test_a_killed_run_leaves_a_valid_file_under_another_name(checkpoints, tmp_path):
     out, fragment = tmp_path / "walk.json", tmp_path / "walk.unfinished.json"
-    command = [sys.executable, "-m", "cambrian_p", "pose", LONG_VIDEO, "--all-frames", "--stream", "--out", out]
+    command = [
+        sys.executable,
+        "-m",
+        "cambrian_p",
+        "pose",
+        LONG_VIDEO,
+        "--all-frames",
+        "--stream",
+        "--no-refine",
+        "--out",
+        out,
+    ]
     with subprocess.Popen([*command, "--model", checkpoints["siglip_qwen"]]) as process:
         while not fragment.exists() and process.poll() is None:
             time.sleep(0.02)

@@ -84,8 +84,11 @@ def scale_comment(is_metric: bool) -> str:
     return f"is_metric: {json.dumps(is_metric)}"
 
 
-def to_tum(trajectory: "Trajectory") -> str:
+def to_tum(trajectory: "Trajectory", after: "Trajectory | None" = None) -> str:
+    """With `after`, the lines that continue that path's text."""
     header = f"{TUM_TITLE}, {scale_comment(trajectory.is_metric)}\n# {' '.join(TUM_COLUMNS)}\n"
+    if after is not None:
+        header = "# cut\n" if after.segments[-1] != trajectory.segments[0] else ""
     table = np.column_stack([trajectory.timestamps, trajectory.positions, to_quaternions(trajectory.world_from_camera)])
     return header + "# cut\n".join(map(_lines, np.split(table, 1 + np.flatnonzero(np.diff(trajectory.segments)))))
 

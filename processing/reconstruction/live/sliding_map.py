@@ -32,6 +32,8 @@ class _Tracks:
 class SlidingMap:
     """`lens` is where the estimate starts. Where no tracks tie a keyframe to the one before, the map starts anew."""
 
+    map: Map  # from the first keyframe on
+
     def __init__(self, lens_prior: LensPrior, lens: Lens) -> None:
         self.lens_prior, self.has_focal = lens_prior, lens_prior.has_intrinsics
         self._first_lens, self._keyframes = lens, list[TrackedFrame]()
@@ -127,6 +129,5 @@ class SlidingMap:
         adjustment, ids = map.adjustment(range(1, len(map)), map.seen, Options(self.lens_prior))
         if not len(ids):
             return
-        before = map.world_from_camera.copy()
         map.accept(adjustment.run(MAX_STEPS, tolerance=3e-3), ids)
         self.has_focal = self.has_focal or bool(adjustment.lens_sigmas()[FOCAL][0] < MAX_FOCAL_UNCERTAINTY)

@@ -1,96 +1,143 @@
-"""The page's layout and events. Whatever a person or the model wrote goes into text boxes, which read no markup."""
+"""The page's addresses: its own files, and what `static/page.js` asks of a visit."""
 
-from html import escape
+import io
+import shutil
+import tempfile
+from collections.abc import Awaitable, Callable
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import gradio as gr
+from fastapi import Body, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from PIL import Image
 
 from ..inference.descriptions import known_wordings, model_limits
-from ..inference.facade import CambrianP
-from .visit import Visit
+from ..processing.datasets.rooms.export import write_video
+from ..processing.datasets.rooms.room import Room
+from .visit import Visit, Workers
+from .visits import Visits
 
-KEPT_SECONDS = 3600
-POSE_COUNTS = (8, 16, 32, 64, 128, 256)
-_HERE = Path(__file__).parent
+EXAMPLES = ["Describe this place.", "Which way does the camera move?", "What is nearest to the camera at the end?"]
+SAMPLE_SEED, PICTURE_SIDE, MAX_QUESTION_LENGTH = 3, 640, 4000
+# Plotly compiles its shaders' code, and sets styles.
+_NO_OTHER_HOSTS = "default-src 'self' data: blob:; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'"
 
 
-def build_page(model: CambrianP, name: str, num_frames: int | None, max_upload_mb: int) -> gr.Blocks:
-    config, processor = model.model.config, model.processor
-    has_poses = config.gives_poses
-    limits = "".join(f"<li>{escape(limit)}</li>" for limit in model_limits(config, processor, num_frames))
-    name = Path(name).resolve().name if Path(name).is_dir() else name
+def build_page(workers: Workers, visits: Visits, folder: Path, about: str, max_upload_mb: int) -> FastAPI:
+    """`folder` gets the uploads. `about` says which model is running."""
+    page, model = FastAPI(openapi_url=None), workers.model
+    wordings = known_wordings(model.processor)
 
-    with gr.Blocks(title="Cambrian-P", analytics_enabled=False, delete_cache=(600, KEPT_SECONDS)) as page:
-        visit = gr.State(time_to_live=KEPT_SECONDS)
-        gr.HTML(f"<h1>Cambrian-P</h1>Running <b>{escape(name)}</b><ul>{limits}</ul>", elem_id="model")
-        with gr.Row():
-            with gr.Column(scale=2):
-                video = gr.File(label=f"A video, up to {max_upload_mb} MB", height=150, elem_id="video")
-                status = gr.Textbox("Drop a video in.", label="Status", interactive=False, lines=2, elem_id="status")
-                question = gr.Textbox(label="Question")
-                asking = gr.Button("Ask", variant="primary")
-                transcript = gr.Textbox(label="Answers", interactive=False, lines=6, max_lines=14, elem_id="answers")
-                for wording in known_wordings(processor):
-                    example = gr.Button(wording, size="sm")
-                    example.click(None, example, question, js="text => text")
-            with gr.Column(scale=3, visible=has_poses):
-                viewer = gr.HTML(
-                    html_template=(_HERE / "viewer.html").read_text(encoding="utf-8"),
-                    css_template=(_HERE / "viewer.css").read_text(encoding="utf-8"),
-                    js_on_load=(_HERE / "viewer.js").read_text(encoding="utf-8"),
-                    elem_id="viewer",
-                )
-                count = gr.Radio(POSE_COUNTS, value=32, label="Poses, evenly spread")
-                with gr.Row():
-                    files = [gr.DownloadButton(f"Download {kind}", interactive=False) for kind in ("JSON", "TUM")]
+    def find_visit(visit_id: str) -> Visit:
+        if (visit := visits.get(visit_id)) is None:
+            raise HTTPException(404, "The program no longer has this video; add it again.")
+        return visit
 
-        def open_upload(path: str | None) -> dict[Any, Any]:
-            cleared: dict[Any, Any] = {visit: None, status: "Drop a video in.", transcript: "", viewer: None}
-            cleared |= {file: gr.update(value=None, interactive=False) for file in files}
-            try:
-                opened = Visit(model, Path(path), num_frames) if path else None
-            except (ValueError, OSError) as error:
-                return cleared | {status: _explain(error, Path(path or ""))}
-            return cleared | ({visit: opened, status: _describe(opened)} if opened else {})
+    found = Depends(find_visit)
 
-        def track(opened: Visit | None, poses: int, progress: gr.Progress = gr.Progress()) -> dict[Any, Any]:  # noqa: B008
-            if opened is None or not has_poses:
-                return {status: gr.skip()}
-            progress(0, "Finding the camera's path")
-            try:
-                path = opened.track(poses, lambda done: progress(done, "Finding the camera's path"))
-                progress(1, "Reading the frames of the poses")
-                shown = {viewer: opened.scene(path), status: _describe(opened)}
-            except (ValueError, OSError) as error:
-                return {status: _explain(error, opened.upload)}
-            saved = zip(files, opened.save(path), strict=True)
-            return shown | {button: gr.update(value=file, interactive=True) for button, file in saved}
+    def open_visit(upload: Path, name: str) -> dict[str, str]:
+        try:
+            return {"id": visits.add(Visit(workers, upload, name))}
+        except (ValueError, OSError) as error:
+            shutil.rmtree(upload.parent)
+            raise HTTPException(400, str(error)) from None
 
-        def ask(opened: Visit | None, text: str, progress: gr.Progress = gr.Progress()) -> dict[Any, Any]:  # noqa: B008
-            if opened is None:
-                return {status: "Drop a video in first. One that was left for an hour is gone."}
-            progress(None, "Answering" if opened.transcript else "Encoding the video, once, and answering")
-            try:
-                return {transcript: opened.ask(text), status: _describe(opened)}
-            except (ValueError, OSError) as error:
-                return {status: _explain(error, opened.upload)}
+    @cache
+    def sample_video() -> Path:
+        seconds = 1.4 if wordings else 5  # a model that knows only the rooms' questions knows only their length
+        write_video(Room("test", SAMPLE_SEED, (360, 480), seconds), path := folder / "sample.mp4")
+        return path
 
-        # One queue for all, so the model runs one job at a time, in the order that they were asked for.
-        shared: dict[str, Any] = {"concurrency_id": "model", "trigger_mode": "multiple"}
-        shared |= {"api_visibility": "private", "show_progress_on": status}
-        tracking = track, [visit, count], [status, viewer, *files]
-        opening = video.change(open_upload, video, [visit, status, transcript, viewer, *files], **shared)
-        opening.then(*tracking, **shared)
-        count.change(*tracking, **shared)
-        gr.on([question.submit, asking.click], ask, [visit, question], [status, transcript], **shared)
+    @page.middleware("http")
+    async def restrict(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = await respond(request)
+        response.headers.update({"Content-Security-Policy": _NO_OTHER_HOSTS, "X-Content-Type-Options": "nosniff"})
+        return response
+
+    @page.get("/model")
+    def describe_model() -> dict[str, Any]:
+        limits = model_limits(model.model.config, model.processor, workers.num_frames)
+        return {"about": about, "limits": limits, "examples": wordings[:3] or EXAMPLES, "max_upload_mb": max_upload_mb}
+
+    # No other site can make a browser send PUT, DELETE or JSON here.
+    @page.put("/visits")
+    async def upload(request: Request, name: str) -> dict[str, str]:
+        path = Path(tempfile.mkdtemp(dir=folder), "video")
+        try:
+            with path.open("wb") as file:
+                async for chunk in request.stream():
+                    if file.write(chunk) and file.tell() > max_upload_mb * 2**20:
+                        raise HTTPException(413, f"{name} is over {max_upload_mb} MB; choose a shorter video.")
+        except BaseException:
+            shutil.rmtree(path.parent)
+            raise
+        return await run_in_threadpool(open_visit, path, name[:255])
+
+    @page.put("/visits/sample")
+    def sample() -> dict[str, str]:
+        return open_visit(Path(shutil.copy(sample_video(), tempfile.mkdtemp(dir=folder))), "generated-room.mp4")
+
+    @page.get("/visits/{visit_id}")
+    def describe(visit: Visit = found) -> dict[str, Any]:
+        return visit.describe()
+
+    @page.delete("/visits/{visit_id}")
+    def remove(visit_id: str) -> None:
+        visits.remove(visit_id)
+
+    @page.post("/visits/{visit_id}/ask")
+    async def ask(
+        question: Annotated[str, Body(embed=True, max_length=MAX_QUESTION_LENGTH)], visit: Visit = found
+    ) -> None:
+        visit.ask(question)
+
+    @page.post("/visits/{visit_id}/{action}")
+    async def act(
+        action: Literal["stop-answer", "clear-chat", "stop-path", "find-path", "leave"], visit: Visit = found
+    ) -> None:
+        if action == "leave":
+            visits.note_leaving(visit)
+        elif action == "stop-answer":
+            visit.stop_answer()
+        elif action == "clear-chat":
+            visit.clear_chat()
+        elif action == "stop-path":
+            visit.path_job.stop.set()
+        elif not visit.path_job.is_active:
+            visit.find_path()
+
+    @page.get("/visits/{visit_id}/video")
+    def video(visit: Visit = found) -> Response:
+        return FileResponse(visit.upload, media_type="video/mp4")  # players go by the content
+
+    @page.get("/visits/{visit_id}/frames/{index}")
+    def frame(index: int, visit: Visit = found) -> Response:
+        """For a video that the browser cannot play."""
+        if not 0 <= index < len(visit.source):
+            raise HTTPException(404, "The video has no such frame.")
+        (image,), encoded = visit.source.read([index], lambda _, pixels: Image.fromarray(pixels)), io.BytesIO()
+        image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+        image.save(encoded, "jpeg")
+        return Response(encoded.getvalue(), media_type="image/jpeg")
+
+    @page.get("/visits/{visit_id}/scene")
+    def scene(visit: Visit = found) -> dict[str, Any]:
+        return visit.scene
+
+    @page.get("/visits/{visit_id}/path.{suffix}")
+    def download(suffix: Literal["json", "tum"], visit: Visit = found) -> Response:
+        if visit.trajectory is None:
+            raise HTTPException(404, "The path has not been found yet.")
+        visit.trajectory.save(file := visit.upload.with_name(f"path.{suffix}"))
+        return FileResponse(file, filename=f"{Path(visit.source.name).stem}.{suffix}")
+
+    @page.get("/plotly.min.js")
+    def plotly() -> Response:
+        return FileResponse(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+    page.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return page
-
-
-def _describe(visit: Visit) -> str:
-    height, width = visit.source.size_hw
-    return f"{visit.upload.name}: {len(visit.source)} frames of {width} x {height}, {visit.source.duration:.1f} s."
-
-
-def _explain(error: Exception, upload: Path) -> str:
-    return str(error).replace(str(upload), upload.name)

@@ -1,69 +1,78 @@
-"""Serving the page. Each of Gradio's settings that matters is given, or its environment variables could change it."""
+"""Running the page."""
 
-import os
 import signal
+import socket
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import gradio as gr
-from starlette.middleware import Middleware
+import torch
+import uvicorn
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+from ..inference.defaults import ASK_MODEL, SMALL_MODEL, public_name
 from ..inference.facade import CambrianP
-from .guard import Guard
+from ..processing.listening import LOOPBACK, address_of, listen
 from .page import build_page
+from .visit import Workers
+from .visits import Visits
 
-LOOPBACK = "127.0.0.1"
-KEPT_VISITS = 32  # each holds a video's cache, on the model's device
+USUAL_PORTS = range(7860, 7960)
+LAPTOP_FRAMES = 8  # the small model takes about a second for each on a CPU
+_TIDY_SECONDS = 60
 
 
-@contextmanager
-def serving(
-    model: CambrianP,
-    name: str,
+def serve(
+    name: str | None,
+    options: dict[str, Any],
     num_frames: int | None,
     max_upload_mb: int,
     host: str = LOOPBACK,
     port: int | None = None,
-) -> Iterator[gr.Blocks]:
-    """The running page. Uploads go to a folder that only this user can read, which is deleted at the end."""
-    with tempfile.TemporaryDirectory(prefix="cambrian-p-app-") as temporary:
-        folder = Path(temporary).resolve()
-        os.environ["GRADIO_TEMP_DIR"] = str(folder)  # it has no argument for this
-        page = build_page(model, name, num_frames, max_upload_mb)
-        # Another site could otherwise reach a local page, by pointing a name of its own at this machine.
-        names = [LOOPBACK, "localhost"] if host == LOOPBACK else ["*"]
-        try:
-            page.launch(
-                server_name=host,
-                server_port=port,
-                share=False,
-                max_file_size=max_upload_mb * 2**20,
-                state_session_capacity=KEPT_VISITS,
-                app_kwargs={"middleware": [Middleware(TrustedHostMiddleware, names), Middleware(Guard, folder)]},
-                head_paths=Path(__file__).with_name("names.html"),
-                enable_monitoring=False,
-                footer_links=[],
-                mcp_server=False,
-                num_workers=0,
-                run_history=False,
-                ssr_mode=False,
-                prevent_thread_lock=True,
-                quiet=True,
-            )
-            yield page
-        finally:
-            page.close(verbose=False)
-
-
-def serve(model: CambrianP, name: str, **options: Any) -> None:
-    """`serving`, until the process is told to stop."""
+) -> None:
+    """Load a model and show the page, until the process is told to stop. `options` go to `from_pretrained`."""
+    reason = ""
+    if name is None:
+        has_gpu = torch.cuda.is_available() and options.get("device") != "cpu"
+        name = ASK_MODEL if has_gpu else SMALL_MODEL
+        if not has_gpu:
+            num_frames, reason = num_frames or LAPTOP_FRAMES, ", a small model, since there is no NVIDIA GPU to use"
+    about = f"Running {public_name(name)}{reason}."
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` deletes the uploads too
-    with suppress(KeyboardInterrupt), serving(model, name, **options) as page:
-        print(page.local_url, flush=True)
-        print("Open that address in a browser. Ctrl+C stops the page, and deletes the uploads.", file=sys.stderr)
-        page.server.thread.join()
+    with suppress(KeyboardInterrupt), listen(host, USUAL_PORTS if port is None else [port]) as listener:
+        print(about, file=sys.stderr)
+        model = CambrianP.from_pretrained(name, num_frames=num_frames, **options)
+        with serving(model, about, num_frames, max_upload_mb, listener) as visits:
+            print(f"{address_of(listener)}/", flush=True)
+            print("Open that address in a browser. Ctrl+C stops the page, and deletes the uploads.", file=sys.stderr)
+            while True:
+                time.sleep(_TIDY_SECONDS)
+                visits.tidy()
+
+
+@contextmanager
+def serving(
+    model: CambrianP, about: str, num_frames: int | None, max_upload_mb: int, listener: socket.socket
+) -> Iterator[Visits]:
+    """The running page. Uploads go to a folder that only this user can read, which is deleted at the end."""
+    visits, workers = Visits(), Workers(model, num_frames)
+    with tempfile.TemporaryDirectory(prefix="cambrian-p-app-", ignore_cleanup_errors=True) as folder:
+        page = build_page(workers, visits, Path(folder), about, max_upload_mb)
+        if listener.getsockname()[0] == LOOPBACK:  # another site could point a name of its own at this machine
+            page.add_middleware(TrustedHostMiddleware, [LOOPBACK, "localhost"])
+        server = uvicorn.Server(uvicorn.Config(page, log_level="warning", timeout_graceful_shutdown=1))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield visits
+        finally:
+            server.should_exit = True
+            thread.join()
+            visits.tidy(kept=0)
+            workers.answers.shutdown()
+            workers.paths.shutdown()

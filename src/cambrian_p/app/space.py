@@ -2,7 +2,6 @@
 
 import shutil
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +14,25 @@ _SUBPACKAGES = ("modeling_cambrian_p", "processing", "eval", "recipes")
 _APP = """\
 import os
 
-from cambrian_p import CambrianP
 from cambrian_p.app.server import LOOPBACK, serve
 
-MODEL = {name!r}
-
-model = CambrianP.from_pretrained(MODEL, **{options!r})
-host = os.environ.get("GRADIO_SERVER_NAME", LOOPBACK)  # a Space sets it
-serve(model, MODEL, num_frames={num_frames}, max_upload_mb={max_upload_mb}, host=host)
+# A Space sets these.
+host, port = os.environ.get("GRADIO_SERVER_NAME", LOOPBACK), int(os.environ.get("GRADIO_SERVER_PORT", 7860))
+serve({name!r}, {options!r}, num_frames={num_frames}, max_upload_mb={max_upload_mb}, host=host, port=port)
 """
 
 
-def write_space(out: Path, name: str, options: dict[str, Any], num_frames: int | None, max_upload_mb: int) -> None:
+def write_space(
+    out: Path, name: str | None, options: dict[str, Any], num_frames: int | None, max_upload_mb: int
+) -> None:
     """`options` go to `CambrianP.from_pretrained`."""
-    if name != "nano" and (Path(name).exists() or Path(name).is_absolute()):
+    if name and name != "nano" and (Path(name).exists() or Path(name).is_absolute()):
         raise ValueError(f"A Space cannot reach {name}; upload it with `cambrian-p export`, and give its Hub name.")
-    card = SpaceCardData(title="Cambrian-P", sdk="gradio", sdk_version=version("gradio"), python_version="3.11")
-    needed = requirements() + (requirements("quantize") if options["quantize"] else [])
+    # This kind of Space installs requirements.txt and runs app.py, which may serve any page.
+    card = SpaceCardData(title="Cambrian-P", sdk="gradio", app_file="app.py", python_version="3.11")
+    needed = requirements() + requirements("app") + (requirements("quantize") if options["quantize"] else [])
     texts = {
-        "README.md": f"---\n{card}\n---\n\nQuestions about a video, and its camera's path in 3-D, with `{name}`.\n",
+        "README.md": f"---\n{card}\n---\n\nQuestions about a video, and its camera's path in 3-D.\n",
         "app.py": _APP.format(name=name, options=options, num_frames=num_frames, max_upload_mb=max_upload_mb),
         "requirements.txt": "\n".join(needed) + "\n",
     }

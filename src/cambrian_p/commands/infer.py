@@ -6,6 +6,7 @@ from pathlib import Path
 from ..inference.defaults import ASK_MODEL, MAX_NEW_TOKENS, POSE_MODEL
 from .options import Commands, add_model_options, positive, seconds
 
+LIVE = "; or live: - for a pipe, camera:0, or an rtsp:// or http:// address"
 FORMATS = ".tum, .kitti, .json, .npz, .glb, transforms.json, or a folder for COLMAP"
 
 
@@ -13,7 +14,7 @@ def add_commands(commands: Commands) -> None:
     ask = commands.add_parser("ask", help="answer questions about a video")
     pose = commands.add_parser("pose", help="estimate a video's camera path")
     for parser, model in ((ask, ASK_MODEL), (pose, POSE_MODEL)):
-        parser.add_argument("video", help="a video file or a folder of frames")
+        parser.add_argument("video", help="a video file or a folder of frames" + (LIVE if parser is pose else ""))
         add_model_options(parser, model)
         parser.add_argument("--fit", choices=("stretch", "crop", "pad"), help="default: as the model was trained")
         parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the path, for example to path.png")
@@ -31,11 +32,11 @@ def add_commands(commands: Commands) -> None:
     sampling.add_argument("--fps", type=float, metavar="R", help="this many poses a second")
     sampling.add_argument("--all-frames", action="store_true", help="a pose for every frame (default when refining)")
     pose.add_argument("--no-cuts", dest="cuts", action="store_false", help="do not look for scene cuts")
-    pose.add_argument("--stream", action="store_true", help="give each pose from the frames up to its own, unrefined")
+    pose.add_argument("--stream", action="store_true", help="give each pose from the frames up to its own")
     ask.add_argument("questions", nargs="+", metavar="question")
     ask.add_argument("--max-new-tokens", type=positive, default=MAX_NEW_TOKENS, metavar="K")
     ask.add_argument("--poses", type=Path, dest="out", metavar="FILE", help=f"also save the path: {FORMATS}")
-    pose.add_argument("--out", type=Path, metavar="FILE", help=f"{FORMATS} (default: print TUM lines)")
+    pose.add_argument("--out", type=Path, metavar="FILE", help=f"{FORMATS} (default, or -: print TUM lines)")
     pose.add_argument("--scene", type=Path, metavar="DIR", help="write images, cameras and points for other tools")
 
 

@@ -21,3 +21,8 @@ NANO = Path(__file__).parents[1] / "nano"
 def resolve(name: str | Path) -> str:
     """`nano` is the embedded checkpoint. A folder of that name is `./nano`."""
     return str(NANO) if name == "nano" else str(name)
+
+
+def public_name(name: str) -> str:
+    """What others may see of a model's name: of a folder, not the way to it."""
+    return Path(name).resolve().name if Path(name).is_dir() else name

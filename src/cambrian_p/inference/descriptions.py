@@ -51,7 +51,10 @@ def model_limits(config: CambrianPConfig, processor: CambrianPProcessor, num_fra
             "question. On real video, do not rely on its answers, or on its positions until they are refined."
         )
     if not config.gives_poses:
-        return [*limits, "It has no trained pose head, so it gives no camera path."]
+        return [
+            *limits,
+            "It has no trained pose head, so a camera path comes from `nano` and the pixels, at no known scale.",
+        ]
     if config.is_metric:
         limits.append("Positions are in metres, as far as the model can judge them from pictures.")
     else:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..modeling_cambrian_p.backbones.layout import Layout, Pixels
+from ..modeling_cambrian_p.backbones.layout import Layout, Pixels, Still
 from ..modeling_cambrian_p.modeling_cambrian_p import CambrianPForConditionalGeneration
 from ..processing.cancelling import check_cancelled
 from ..processing.clips import Clip
@@ -110,3 +110,10 @@ def encode_clip(model: Model, layout: Layout, clip: Clip, known: Iterable[Encode
         for batch, _ in encoder.read(clip.source, missing, False):
             frames |= {frame.frame_index: frame for frame in batch}
     return [frames[index] for index in clip.indices.tolist()]
+
+
+def encode_media(model: Model, layout: Layout, item: Clip | Still) -> list[VisualFeatures]:
+    """For one of a prompt's `media`."""
+    if isinstance(item, Clip):
+        return [frame.visual for frame in encode_clip(model, layout, item)]
+    return encode_pixels(model, item.pixels)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -17,16 +18,17 @@ from ..processing.video.sampling import bridge_gaps, chosen_indices, spread_fram
 from ..processing.video.sources import FrameSource
 from .answers import Answer, Answers
 from .defaults import ASK_MODEL, MAX_NEW_TOKENS, POSE_MODEL
-from .encoding import Model, encode_clip, encode_pixels
+from .encoding import Model, encode_media
 from .loading import Device, DType, load
 from .memory import FRAMES_OPTION, explaining_memory
 from .prefix import VideoPrefix
-from .refining import check_lens
+from .refining.offline import check_lens
 from .streaming import Stream
 from .watching import WatchedVideo
 
 if TYPE_CHECKING:
     from ..processing.reconstruction.reconstruction import Reconstruction
+    from .refining.stream import RefinedStream
 
 logger = logging.getLogger(__name__)
 
@@ -88,8 +90,7 @@ class CambrianP:
         answers = watched.ask(questions, max_new_tokens, **options)
         if poses and refine:
             if path is None:
-                logger.warning("This model has no pose head, so the path comes from %s, refined.", POSE_MODEL)
-                path = CambrianP.from_pretrained(POSE_MODEL, device="cpu").rough_path(clip.source)
+                path = self.pose_model.rough_path(clip.source)
             measured = self.reconstruct(clip.source, fit, True, intrinsics, distortion, progress, path)
             answers.trajectory = measured.trajectory(None if num_frames is None else clip.indices)
         elif path is not None:
@@ -104,7 +105,7 @@ class CambrianP:
             fit = clip.fit
         elif is_rough:
             indices = self._rough_indices(clip.source)
-        return watched.path(self.stream(fit), indices, cuts=not is_rough or self.model.config.is_metric)
+        return watched.path(self._model_stream(fit), indices, cuts=not is_rough or self.model.config.is_metric)
 
     def watch(
         self,
@@ -131,13 +132,9 @@ class CambrianP:
             raise ValueError("These conversations differ before the end of their media; chat with each on its own.")
         self.processor.check_length(max(prompts, key=len), max_new_tokens)
         num_frames = sum(len(item.indices) if isinstance(item, Clip) else 1 for item in first.media)
-        prefix, visuals = VideoPrefix(self.model, self.processor), []
+        prefix = VideoPrefix(self.model, self.processor)
         with explaining_memory(self.model, self.processor, num_frames, FRAMES_OPTION):
-            for item in first.media:
-                if isinstance(item, Clip):
-                    visuals += [frame.visual for frame in encode_clip(self.model, self.processor.layout, item)]
-                else:
-                    visuals += encode_pixels(self.model, item.pixels)
+            visuals = [one for item in first.media for one in encode_media(self.model, self.processor.layout, item)]
             if visuals:
                 prefix.extend(first, visuals)
             return prefix.answer(prompts, max_new_tokens)
@@ -161,14 +158,17 @@ class CambrianP:
         """The camera's path, for a video of any length. `iter_poses` describes the other options.
 
         Args:
-            refine: Measure the path against the pixels, and give every frame unless some are chosen. Without it, or
-                with `stream`, this is the model's own path.
+            refine: Measure the path against the pixels, and give every frame unless some are chosen. Without it, this
+                is the model's own path.
             intrinsics, distortion, progress: As for `cambrian_p.refine`.
         """
-        source, refine = open_video(video, **times), refine and not stream
+        source = open_video(video, **times)
         check_lens(source, refine, intrinsics, distortion)
         if refine:
             wanted = chosen_indices(source, num_frames, fps, all_frames)
+            if stream:
+                pieces = self.refined_stream(fit, intrinsics, distortion).follow(source, cuts, wanted)
+                return Trajectory.concatenate(list(pieces))
             return self.reconstruct(source, fit, cuts, intrinsics, distortion, progress).trajectory(wanted)
         parts = self.iter_poses(source, num_frames, fps=fps, all_frames=all_frames, fit=fit, stream=stream, cuts=cuts)
         return Trajectory.concatenate(list(parts))
@@ -202,7 +202,7 @@ class CambrianP:
         source = open_video(video)
         # Refining finds the cuts itself. Searching here decodes every frame, which pays only to keep metres right.
         cuts = cuts and self.model.config.is_metric
-        parts = self.stream(fit).follow(source, self._rough_indices(source), live=False, cuts=cuts)
+        parts = self._model_stream(fit).follow(source, self._rough_indices(source), live=False, cuts=cuts)
         return Trajectory.concatenate(list(parts))
 
     def iter_poses(
@@ -229,7 +229,7 @@ class CambrianP:
             times: `start` and `end` choose a part, in seconds from the first frame; frames keep their indices and
                 times. `frame_rate` is for pictures that have no times of their own.
         """
-        tracker, source = self.stream(fit), open_video(video, **times)
+        tracker, source = self._model_stream(fit), open_video(video, **times)
         wanted = chosen_indices(source, num_frames, fps, all_frames)
         if wanted is None:
             wanted = spread_frames(source, self.processor.num_frames)
@@ -238,15 +238,51 @@ class CambrianP:
             if len(part := part[is_wanted[part.frame_indices]]):
                 yield part.with_files(source)
 
-    def stream(self, fit: str | None = None, fps: float = 1.0, window: int | None = None) -> Stream:
+    def stream(
+        self,
+        fit: str | None = None,
+        fps: float = 1.0,
+        window: int | None = None,
+        refine: bool = True,
+        intrinsics: ArrayLike | None = None,
+        distortion: ArrayLike | None = None,
+    ) -> "Stream | RefinedStream":
         """Push frames as they arrive, get their poses, and ask questions on the way.
 
         Args:
             fit: By default that of poses alone.
             fps: Gives frames their times where `push` gets none.
-            window: Frames in one pass. By default as many as the model was trained on.
+            window: The model's frames in one pass. By default as many as it was trained on.
+            refine: Measure each pose from the pixels so far. Without it, this is the paper's stream.
+            intrinsics, distortion: As for `cambrian_p.refine`.
         """
+        check_lens(None, refine, intrinsics, distortion)
+        if refine:
+            return self.refined_stream(fit, intrinsics, distortion, fps, window)
+        return self._model_stream(fit, fps, window)
+
+    def refined_stream(
+        self,
+        fit: str | None,
+        intrinsics: ArrayLike | None,
+        distortion: ArrayLike | None,
+        fps: float = 1.0,
+        window: int | None = None,
+    ) -> "RefinedStream":
+        from .refining.stream import RefinedStream  # it imports Numba
+
+        return RefinedStream(self._model_stream(fit, fps, window), intrinsics, distortion)
+
+    def _model_stream(self, fit: str | None, fps: float = 1.0, window: int | None = None) -> Stream:
         return Stream(self.model, self.processor, fit, fps, self.window_length if window is None else window)
+
+    @cached_property
+    def pose_model(self) -> "CambrianP":
+        """Whose path refining starts from: this model's or, if it has no pose head, `nano`'s."""
+        if self.model.config.gives_poses:
+            return CambrianP(self.model, self.processor)  # not `self`, which would keep itself alive
+        logger.warning("This model has no pose head, so the path comes from %s, refined.", POSE_MODEL)
+        return CambrianP.from_pretrained(POSE_MODEL, device="cpu")
 
     @property
     def window_length(self) -> int:

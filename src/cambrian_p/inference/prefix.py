@@ -34,6 +34,10 @@ class VideoPrefix:
     def __len__(self) -> int:
         return int(self.cache.get_seq_length())
 
+    def num_bytes(self) -> int:
+        """Of the KV cache and any recurrent states."""
+        return _tensor_bytes([vars(layer) for layer in self.cache.layers])
+
     @torch.inference_mode()
     def extend(self, prompt: Prompt, visuals: Sequence[VisualFeatures]) -> Tensor | None:
         """Run the prompt's tokens that are not cached yet, up to the end of its media. `visuals` are their features.
@@ -54,7 +58,12 @@ class VideoPrefix:
 
     @torch.inference_mode()
     def answer(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, on_text: OnText | None = None, **sampling: Any
+        self,
+        prompts: Sequence[Prompt],
+        max_new_tokens: int,
+        on_text: OnText | None = None,
+        stop: Sequence[str] = (),
+        **sampling: Any,
     ) -> list[Answer]:
         """Continue each prompt, which must start with this prefix, on its own. The prefix is left as it was.
 
@@ -70,7 +79,7 @@ class VideoPrefix:
         # Questions share a sequence only where a custom mask keeps them apart, and FlashAttention takes none.
         takes_mask = self.model.backbone.has_plain_attention and "flash" not in self.model.config._attn_implementation
         group_size = QUESTIONS_AT_ONCE if takes_mask else 1
-        writers = [AnswerWriter(self.tokenizer, on_text and partial(on_text, n)) for n in range(len(prompts))]
+        writers = [AnswerWriter(self.tokenizer, on_text and partial(on_text, n), stop) for n in range(len(prompts))]
         waiting = iter(writers)
         for group in _groups([torch.from_numpy(prompt.input_ids[len(self) :]) for prompt in prompts], group_size):
             with self._rewound():
@@ -143,12 +152,19 @@ class VideoPrefix:
             for row, (question, token) in enumerate(zip(active.tolist(), chosen.tolist(), strict=True)):
                 if token not in stops:
                     writers[question].add(token)
+                if token not in stops and not writers[question].has_stopped:
                     unfinished.append(row)
             if not unfinished:
                 break
             generated = torch.cat([generated, chosen[:, None]], 1)[unfinished]
             tokens, active = chosen[unfinished], active[unfinished]
             owners, offsets, last = active, lengths[active] + step, torch.arange(len(unfinished), device=device)
+
+
+def _tensor_bytes(value: object) -> int:
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_tensor_bytes, value.values() if isinstance(value, dict) else value))
+    return value.untyped_storage().nbytes() if isinstance(value, Tensor) else 0
 
 
 def _groups(endings: Sequence[Tensor], most: int) -> Iterator[list[Tensor]]:

@@ -16,6 +16,7 @@ from ..processing.geometry.alignment import join_window, shared_frames
 from ..processing.geometry.trajectory import Trajectory
 from ..processing.processing_cambrian_p import CambrianPProcessor
 from ..processing.video.images import ImageInput, to_rgb
+from ..processing.video.live import LiveFrame
 from ..processing.video.sampling import uniform_indices
 from ..processing.video.sources import FrameSource
 from .answers import Answers
@@ -39,6 +40,20 @@ def _locked(method: Callable[Concatenate["Stream", P], T]) -> Callable[Concatena
     return locked
 
 
+def pushed_frames(
+    frames: ImageInput | Sequence[ImageInput], timestamps: ArrayLike | None, count: int, fps: float, last_time: float
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The RGB images and times of a push that follows `count` frames."""
+    is_several = isinstance(frames, list | tuple) or getattr(frames, "ndim", 0) == 4
+    images = [to_rgb(frame) for frame in cast(Sequence[ImageInput], frames if is_several else [frames])]
+    times = (count + np.arange(len(images))) / fps if timestamps is None else np.atleast_1d(timestamps).astype(float)
+    if not images or len(times) != len(images):
+        raise ValueError(f"Got {len(images)} frames and {len(times)} timestamps; push one or more, with one each.")
+    if not np.isfinite(times).all() or (np.diff([last_time, *times]) < 0).any():
+        raise ValueError("Timestamps must be finite, and must not go back.")
+    return images, times
+
+
 class Stream:
     """Owns its caches and positions, so several streams can share one model. `CambrianP.stream` describes it."""
 
@@ -60,17 +75,17 @@ class Stream:
     @_locked
     def push(self, frames: ImageInput | Sequence[ImageInput], timestamps: ArrayLike | None = None) -> Trajectory:
         """Add a frame, or a list or array of them. Returns their poses, each from the frames up to its own."""
-        is_several = isinstance(frames, list | tuple) or getattr(frames, "ndim", 0) == 4
-        images = [to_rgb(frame) for frame in cast(Sequence[ImageInput], frames if is_several else [frames])]
-        indices = range(self.count, self.count + len(images))
-        times = np.divide(indices, self.fps) if timestamps is None else np.atleast_1d(timestamps).astype(float)
-        if not images or len(times) != len(images):
-            raise ValueError(f"Got {len(images)} frames and {len(times)} timestamps; push one or more, with one each.")
-        if not np.isfinite(times).all() or (np.diff([*(f.timestamp for f in self._kept[-1:]), *times]) < 0).any():
-            raise ValueError("Timestamps must be finite, and must not go back.")
+        last_time = self._kept[-1].timestamp if self._kept else -np.inf
+        images, times = pushed_frames(frames, timestamps, self.count, self.fps, last_time)
+        numbered = enumerate(zip(times.tolist(), images, strict=True), self.count)
+        return self.add(*(LiveFrame(index, *frame) for index, frame in numbered))
+
+    @_locked
+    def add(self, *frames: LiveFrame) -> Trajectory:
+        """`push` for frames that have their own indices."""
         if not self.count:
-            self._begin(images[0].shape[:2], times[0])
-        fitted = [self._encoder.fit_frame(*frame) for frame in zip(indices, times.tolist(), images, strict=True)]
+            self._begin(frames[0].pixels.shape[:2], frames[0].timestamp)
+        fitted = [self._encoder.fit_frame(*frame) for frame in frames]
         return Trajectory.concatenate(self._add(self._encoder.encode(fitted), live=True))
 
     def follow(

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -120,7 +119,8 @@ class Worker:
     def _prepare(self, task: Task) -> Prepared:
         rows = {number: item.row for number, item in task.items.items() if "messages" in item.row}
         keys = {number: self.log.key(self.log.describe(row), self.max_new_tokens) for number, row in rows.items()}
-        left, groups = [number for number in rows if keys[number] not in self.known], []
+        left = [number for number in rows if keys[number] not in self.known]
+        groups: list[tuple[list[int], list[Clip]]] = []
         for positions in group_by_video([rows[number] for number in left]):
             numbers = [left[position] for position in positions]
             clips = [self.model.processor.clip(_open(one), self.num_frames) for one in videos_of(rows[numbers[0]])]
@@ -159,16 +159,9 @@ class Worker:
         stem = re.sub(r"[^\w-]+", "-", Path(row["video"]).stem)[:40]
         file = self.out / "poses" / f"{stem}-{key[:12]}.json"  # the name tells all that the path came from
         if not file.exists():
-            self._pose_model.poses(_open(row), refine=self.refine).save(file)
+            self.model.pose_model.poses(_open(row), refine=self.refine).save(file)
         for result in results.values():
             result["poses"] = file.relative_to(self.out).as_posix()
-
-    @cached_property
-    def _pose_model(self) -> CambrianP:
-        if self.model.model.config.gives_poses:
-            return self.model
-        tqdm.write(f"This model has no pose head, so the paths come from {POSE_MODEL}, refined.", sys.stderr)
-        return CambrianP.from_pretrained(POSE_MODEL, device="cpu")
 
     def _keep(self, found: dict[str, Any]) -> None:
         self.known |= found

@@ -1,0 +1,1 @@
+"""`cambrian-p serve`: the model behind OpenAI's chat API."""
