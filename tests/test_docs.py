@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 # These serve until stopped, upload, or need a benchmark's data or a large model, so only their options are checked.
 NOT_RUN = re.compile(
-    r"^app(?!.*--space)|--push-to-hub|^eval (qa vsibench|pose scannet|score|compare)"
+    r"^app(?!.*--space)|^serve|--push-to-hub|^eval (qa vsibench|pose scannet|score|compare)"
     r"|^train qwen|^annotate(?!.*--screen none)"
 )
 SHORT_RUN = ["--max_steps=4", "--dataloader_num_workers=0"]

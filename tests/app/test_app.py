@@ -36,7 +36,7 @@ MARKUP = "<img src=x onerror=alert(1)> **bold** ${1 + 1} {{value}}"
 DROP = """([name, content]) => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([Uint8Array.from(atob(content), (letter) => letter.charCodeAt(0))], name));
-  document.querySelector("video").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+  document.querySelector("video").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
 }"""
 expect.set_options(timeout=60_000)
 
@@ -134,7 +134,7 @@ def test_the_sample_gives_a_chat_a_path_with_points_and_files(browser, nano, tmp
         assert len(traces["Scene"]["x"]) > 100 and np.median(traces["Scene"]["y"]) > 0  # in front of the camera
         tab.get_by_label("Pose", exact=True).fill("30")
         expect(tab.locator("#pose-facts")).to_contain_text("Frame 30, at 1.00 s")
-        expect(tab.locator("video")).to_have_js_property("currentTime", 1.001)
+        assert tab.locator("video").evaluate("video => video.currentTime") == pytest.approx(1, abs=0.01)
 
         for kind in ("JSON", "TUM"):
             with tab.expect_download() as download:

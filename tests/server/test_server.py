@@ -123,7 +123,7 @@ def test_the_cache_keeps_the_latest_within_its_bound(checkpoints, family):
 
 
 def test_twenty_clients_at_once_get_their_own_answers(client, model, tmp_path):
-    videos = [Path(encode(tmp_path / f"{seed}.mp4", frames(4, seed)) or tmp_path / f"{seed}.mp4") for seed in range(4)]
+    videos = [encode(tmp_path / f"{seed}.mp4", frames(4, seed)) for seed in range(4)]
     asked = [(f"{number} " * number + "chairs?", videos[number % 4]) for number in range(20)]
     expected = [model.ask(video, question, max_new_tokens=8)[0] for question, video in asked]
     with ThreadPoolExecutor(20) as clients:

@@ -11,12 +11,12 @@ from ..shots import MAX_FOCAL_UNCERTAINTY, MIN_CORNERS
 from ..solver.adjustment import TRACK_NOISE, Options
 from ..solver.lens import FOCAL, Lens, LensPrior
 from ..solver.locating import MAX_ERROR, NEAR, locate_one
-from ..tracking.patches import is_corner
+from ..tracking.patches import cornerness, is_corner
 from ..tracking.tracker import TrackedFrame
 
-NUM_KEYFRAMES = 48
+NUM_KEYFRAMES = 64
 # All of them are adjusted together, with the lens, at these counts and then at this interval.
-EARLY_ADJUSTMENTS, ADJUSTMENT_INTERVAL = (3, 4, 6, 8, 12, 16), 8
+EARLY_ADJUSTMENTS, ADJUSTMENT_INTERVAL = (3, 4, 6, 8, 12, 16, 24), 16
 MAX_STEPS = 8
 
 
@@ -60,22 +60,30 @@ class SlidingMap:
         usual = self.map.usual_inverse_depths[-1]
         self.map.coordinates[ids[is_new]] = self.map.lens.rays(keyframe.xy[is_new]) * [1, 1, usual]
 
-    def locate(self, frame: TrackedFrame, start: np.ndarray) -> np.ndarray | None:
-        """The pose of a frame after the last keyframe; None if too few of its tracks agree on one."""
+    def locate(self, frame: TrackedFrame, start: np.ndarray, min_share: float = 0.0) -> np.ndarray | None:
+        """The pose of a frame after the last keyframe; None if few tracks, or under `min_share`, agree on it."""
         if not self._keyframes:
             return None
-        map, seen = self.map, observations_of([frame])
-        seen = seen[np.isin(seen.points, self._tracks.ids)]
-        ids = np.searchsorted(self._tracks.ids, seen.points)
-        noise = np.where(np.isinf(map.noise[ids]), TRACK_NOISE, map.noise[ids])
-        seen, ids, noise = seen[noise < MAX_NOISE], ids[noise < MAX_NOISE], noise[noise < MAX_NOISE]
+        frame, ids, weights = self._known_tracks(frame)
         if len(ids) < MIN_SHARED:
             return None
-        has_depth = self._odometry.has_depth(ids, len(map) - 1)
-        weights = np.where(has_depth, 1, GUESSED_DEPTH_WEIGHT) * map.votes[ids] / noise**2
-        pose, errors = locate_one(start, map.points(ids), map.lens, seen, weights, (20.0, *NEAR))
+        seen = observations_of([frame])
+        pose, errors = locate_one(start, self.map.points(ids), self.map.lens, seen, weights, (20.0, *NEAR))
         agrees = errors < MAX_ERROR
-        return pose if agrees.sum() >= MIN_SHARED and is_corner(seen.edges[agrees]).sum() >= MIN_CORNERS else None
+        is_enough = agrees.sum() >= max(MIN_SHARED, min_share * len(ids))
+        return pose if is_enough and is_corner(seen.edges[agrees]).sum() >= MIN_CORNERS else None
+
+    def best_tracks(self, frame: TrackedFrame, count: int) -> TrackedFrame:
+        frame, _, weights = self._known_tracks(frame)
+        return frame.select(np.sort(np.argsort(-weights * cornerness(frame.edges))[:count]))
+
+    def _known_tracks(self, frame: TrackedFrame) -> tuple[TrackedFrame, np.ndarray, np.ndarray]:
+        """Those of still points, with the points' numbers in the map, and their weights for a pose."""
+        map, ids = self.map, np.searchsorted(self._tracks.ids, frame.track_ids).clip(max=len(self._tracks.ids) - 1)
+        noise = np.where(np.isinf(map.noise[ids]), TRACK_NOISE, map.noise[ids])
+        rows = np.flatnonzero((self._tracks.ids[ids] == frame.track_ids) & (noise < MAX_NOISE))
+        ids, has_depth = ids[rows], self._odometry.has_depth(ids[rows], len(map) - 1)
+        return frame.select(rows), ids, np.where(has_depth, 1, GUESSED_DEPTH_WEIGHT) * map.votes[ids] / noise[rows] ** 2
 
     def _start(self, keyframe: TrackedFrame, pose: np.ndarray) -> None:
         """The scene is taken to be as deep as it was, which keeps the scale roughly."""

@@ -49,13 +49,13 @@ class Flow:
             steps = [transform(guess.homography, xy + step) - self._start for step in np.eye(2, dtype=np.float32)]
             self.warps = np.stack(steps, -1)
         self._guessed_motion = guess.xy - self._start
-        self.xy, is_found = _lucas_kanade(*self._images, self._start, guess.xy, guess.levels)
+        self.xy, is_found = lucas_kanade(*self._images, self._start, guess.xy, guess.levels)
         self.is_found = is_found & after.contains(self.xy)
 
     def leads_back(self, rows: np.ndarray) -> np.ndarray:
         """The forward-backward check: whether the reverse flow takes these points back to their start."""
         xy = self.xy[rows]
-        back, is_found = _lucas_kanade(*self._images[::-1], xy, xy - self._guessed_motion[rows], self._levels)
+        back, is_found = lucas_kanade(*self._images[::-1], xy, xy - self._guessed_motion[rows], self._levels)
         return is_found & (np.linalg.norm(back - self._start[rows], axis=1) < MAX_ROUND_TRIP_ERROR)
 
 
@@ -64,7 +64,7 @@ def transform(homography: np.ndarray, xy: np.ndarray) -> np.ndarray:
     return (mapped[:, :2] / mapped[:, 2:].clip(1e-6)).clip(-1e5, 1e5).astype(np.float32)
 
 
-def _lucas_kanade(
+def lucas_kanade(
     before: np.ndarray, after: np.ndarray, xy: np.ndarray, guess_xy: np.ndarray, levels: int
 ) -> tuple[np.ndarray, np.ndarray]:
     if not len(xy):

@@ -38,7 +38,7 @@ class Picture:
         self.grey = grey
 
     @classmethod
-    def from_frame(cls, frame: np.ndarray, size_hw: tuple[int, int]) -> "Picture":
+    def from_frame(cls, frame: np.ndarray, size_hw: tuple[int, int], is_prepared: bool = True) -> "Picture":
         """A photograph that was taken on its side is turned. One of another shape has another lens, and is left out."""
         grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
         if is_turned(grey.shape, size_hw):
@@ -46,7 +46,8 @@ class Picture:
         elif not has_shape(grey.shape, size_hw):
             grey = np.zeros_like(grey)
         picture = cls(cv2.resize(grey, size_hw[::-1], interpolation=cv2.INTER_AREA))
-        _ = picture.smooth, picture.equalised  # here, so that the decoder's threads do it
+        if is_prepared:  # for tracking; here, so that the decoder's threads do it
+            _ = picture.smooth, picture.equalised
         return picture
 
     @classmethod
@@ -77,10 +78,10 @@ class Picture:
         x, y = xy.T
         return (x >= MARGIN) & (x < width - 1 - MARGIN) & (y >= MARGIN) & (y < height - 1 - MARGIN)
 
-    def corners(self, taken_xy: np.ndarray) -> np.ndarray:
+    def corners(self, taken_xy: np.ndarray, num_cells: int = NUM_CELLS) -> np.ndarray:
         """The best corner of each free cell of a grid, `(corners, 2)`."""
         height, width = self.grey.shape
-        cell = max(round(np.sqrt(height * width / NUM_CELLS)), 8)
+        cell = max(round(np.sqrt(height * width / num_cells)), 8)
         rows, columns = (height - 2 * BORDER) // cell, (width - 2 * BORDER) // cell
         if min(rows, columns) < 1 or self.is_blank:
             return np.zeros((0, 2), np.float32)

@@ -9,7 +9,7 @@ from ..ransac import fit_homography
 from .flow import Flow, Guess
 from .matching import MIN_MATCHES, Features, detect, fit_epipolar, match
 from .patches import Templates
-from .pictures import Picture
+from .pictures import NUM_CELLS, Picture
 
 KEYFRAME_MOTION = 0.04  # of the median track, over the picture's diagonal
 KEYFRAME_SURVIVAL = 0.7  # the share of the last keyframe's tracks below which a new keyframe is made
@@ -29,6 +29,9 @@ class TrackedFrame:
     velocity: np.ndarray  # (tracks, 2), in pixels a frame
     edges: np.ndarray  # (tracks, 2); see `Templates.edges`
     picture: np.ndarray | None  # packed; keyframes alone have one
+
+    def select(self, rows: np.ndarray) -> "TrackedFrame":
+        return TrackedFrame(self.track_ids[rows], self.xy[rows], self.velocity[rows], self.edges[rows], self.picture)
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,8 @@ class _State:
 class Tracker:
     """`expected_turn(number)` is the homography into that frame from the one before, as the model has it."""
 
-    def __init__(self, expected_turn: Callable[[int], np.ndarray]) -> None:
-        self._expected_turn = expected_turn
+    def __init__(self, expected_turn: Callable[[int], np.ndarray], num_cells: int = NUM_CELLS) -> None:
+        self._expected_turn, self._num_cells = expected_turn, num_cells
         self._state: _State | None = None
         self._count = self._num_tracks = self._tracks_at_keyframe = 0
         self._detected: dict[Picture, Features] = {}
@@ -132,7 +135,7 @@ class Tracker:
         is_stale |= stretch[:, 1] < 1 / MAX_STRETCH
         state.templates[is_stale] = Templates.cut(state.picture.smooth, state.xy[is_stale])
         state.warps[is_stale] = np.eye(2)
-        return self._with_tracks(state, state.picture.corners(state.xy))
+        return self._with_tracks(state, state.picture.corners(state.xy, self._num_cells))
 
     def _with_tracks(self, state: _State, new_xy: np.ndarray) -> _State:
         count, xy = len(new_xy), np.concatenate([state.xy, new_xy])

@@ -22,7 +22,7 @@ from .visit import Visit, Workers
 from .visits import Visits
 
 EXAMPLES = ["Describe this place.", "Which way does the camera move?", "What is nearest to the camera at the end?"]
-SAMPLE_SEED, PICTURE_SIDE, MAX_QUESTION_LENGTH = 3, 640, 4000
+SAMPLE_SEED, PICTURE_SIDE, MAX_QUESTION_LENGTH = 2, 640, 4000
 # Plotly compiles its shaders' code, and sets styles.
 _NO_OTHER_HOSTS = "default-src 'self' data: blob:; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'"
 

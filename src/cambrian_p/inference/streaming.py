@@ -83,10 +83,22 @@ class Stream:
     @_locked
     def add(self, *frames: LiveFrame) -> Trajectory:
         """`push` for frames that have their own indices."""
+        return Trajectory.concatenate(self._add(self._encode(frames), live=True))
+
+    @_locked
+    def hold(self, *frames: LiveFrame) -> None:
+        """`add`, with the language model's work put off until the window is full or something is asked."""
+        self._add(self._encode(frames), live=False)
+
+    @_locked
+    def window_path(self) -> Trajectory:
+        """The poses of the latest window."""
+        return self._in_world()
+
+    def _encode(self, frames: Sequence[LiveFrame]) -> list[EncodedFrame]:
         if not self.count:
             self._begin(frames[0].pixels.shape[:2], frames[0].timestamp)
-        fitted = [self._encoder.fit_frame(*frame) for frame in frames]
-        return Trajectory.concatenate(self._add(self._encoder.encode(fitted), live=True))
+        return self._encoder.encode([self._encoder.fit_frame(*frame) for frame in frames])
 
     def follow(
         self,

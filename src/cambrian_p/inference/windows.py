@@ -79,7 +79,7 @@ class Window:
         return self.prefix
 
     def answer(self, prompts: list[Prompt], max_new_tokens: int, **sampling: Any) -> Answers:
-        check_names(sampling, [*ASK_OPTIONS, "on_text", *GenerationConfig().to_dict()])
+        check_names(sampling, [*ASK_OPTIONS, "on_text", "stop", *GenerationConfig().to_dict()])
         return Answers(self.prefill(prompts[0]).answer(prompts, max_new_tokens, **sampling), self.frame_indices)
 
     def poses(self, count: int | None = None) -> Trajectory:

@@ -1,5 +1,5 @@
 // One shot in 3-D, drawn by Plotly, which also handles the mouse. Keys and two-finger gestures are added here.
-const HOME = { eye: { x: 0.7, y: -1.5, z: 0.9 }, center: { x: 0, y: 0, z: 0 }, up: { x: 0, y: 0, z: 1 } };
+const HOME = { eye: { x: 0.55, y: -1.2, z: 0.8 }, center: { x: 0, y: 0, z: 0 }, up: { x: 0, y: 0, z: 1 } };
 const COLOURS = { measured: "#3b82f6", guessed: "#8b93a1", chosen: "#f97316" };
 const NUM_CAMERAS = 16; // that are drawn along the path
 const CHOSEN_TRACE = 4;
@@ -37,7 +37,7 @@ export class Viewer {
     const positions = poses.map(position);
     this.shot = shot;
     this.chosen = 0;
-    this.depth = 0.05 * extent([...positions, ...shot.points]) || 1;
+    this.depth = Math.max(0.06 * extent(positions), 0.02 * extent([...positions, ...shot.points])) || 1;
     const path = (name, color, isMeasured) => ({
       ...trace(positions.map((point, number) => (shot.is_measured[number] === isMeasured ? point : null))),
       name,

@@ -1,7 +1,6 @@
 """A stream whose poses are measured from the pixels of the frames so far."""
 
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +10,6 @@ from threadpoolctl import ThreadpoolController
 
 from ...processing.cancelling import check_cancelled
 from ...processing.geometry.trajectory import Trajectory
-from ...processing.geometry.transforms import is_finite
 from ...processing.reconstruction.live.follower import Follower
 from ...processing.reconstruction.reconstruction import lens_prior
 from ...processing.reconstruction.tracking.pictures import Picture
@@ -23,10 +21,8 @@ from ...processing.video.sources import FrameSource, ImageSequence
 from ..answers import Answers
 from ..defaults import MAX_NEW_TOKENS
 from ..streaming import Stream, pushed_frames
+from .guide import Guide
 
-USUAL_SPACING = 1.0  # seconds between the model's frames, if it does not say what it was trained on
-SCALE_SPAN = 8  # of the model's frames, between which its distances are compared with the measured ones
-MIN_TRAVEL = 0.01  # in depths of the scene, before that comparison says anything
 _JOINED_EVERY = 256  # poses; a `Trajectory` for each would take ten times the memory
 
 
@@ -38,12 +34,11 @@ class RefinedStream:
 
     def __init__(self, model_stream: Stream, intrinsics: ArrayLike | None, distortion: ArrayLike | None) -> None:
         self.model_stream, self._known_lens = model_stream, (intrinsics, distortion)
-        config = model_stream.model.config
-        self._spacing, self._is_metric = config.trained_spacing or USUAL_SPACING, config.is_metric
+        self._is_metric = model_stream.model.config.is_metric
         self.count, self.segment, self._last_time = 0, 0, -np.inf
         self._joined: list[Trajectory] = []
         self._recent: list[Trajectory] = []
-        self._shot: _Shot | None = None
+        self._shot: tuple[Guide, Follower] | None = None
         self._size_hw: tuple[int, int] | None = None
         self._lock, self._thread_pools = threading.RLock(), ThreadpoolController()
 
@@ -61,12 +56,15 @@ class RefinedStream:
         with self._lock, self._thread_pools.limit(limits=1, user_api="blas"):
             if self._size_hw is None:
                 self._begin(ImageSequence([frame.pixels], "The stream"))
-            self._shot = shot = self._shot or _Shot(Follower(self._lens_prior))
-            model_pose = None
-            if frame.timestamp - shot.model_time >= 0.9 * self._spacing:  # a camera's times are not exact
-                shot.model_time, model_pose = frame.timestamp, self.model_stream.add(frame).world_from_camera[0]
-            picture = picture or Picture.from_frame(frame.pixels, self._lens_prior.lens.size_hw)
-            return self._keep(frame, shot, is_measured=shot.advance(picture, model_pose))
+            if self._shot is None:
+                guide = Guide(self.model_stream)
+                self._shot = guide, Follower(self._lens_prior, guide.motion)
+            guide, follower = self._shot
+            guide.offer(frame)
+            picture = picture or self._picture(frame.pixels)
+            is_measured = follower.push(picture, frame.timestamp)
+            guide.note(follower.pose[:3, 3] if is_measured else None)
+            return self._keep(frame, follower, guide.scale if self._is_metric else 1.0, is_measured)
 
     def follow(self, source: FrameSource, cuts: bool, wanted: np.ndarray | None = None) -> Iterator[Trajectory]:
         """Run a new stream over all of a video's frames, and yield the pose of each that is `wanted`, or of all."""
@@ -74,7 +72,7 @@ class RefinedStream:
 
         def prepare(index: int, pixels: np.ndarray) -> tuple[LiveFrame, Picture]:  # runs in the decoder's threads
             frame = LiveFrame(index, float(source.timestamps[index]), pixels)
-            return frame, Picture.from_frame(pixels, self._lens_prior.lens.size_hw)
+            return frame, self._picture(pixels)
 
         frames: Iterable[tuple[tuple[LiveFrame, Picture], bool]]
         if cuts and source.may_have_cuts:
@@ -112,9 +110,12 @@ class RefinedStream:
     def _begin(self, source: FrameSource) -> None:
         self._lens_prior, self._size_hw = lens_prior(source, *self._known_lens), source.size_hw
 
-    def _keep(self, frame: LiveFrame, shot: "_Shot", is_measured: bool) -> Trajectory:
-        pose, lens = shot.follower.pose.copy(), shot.follower.lens
-        pose[:3, 3] *= shot.scale if self._is_metric else 1
+    def _picture(self, pixels: np.ndarray) -> Picture:
+        return Picture.from_frame(pixels, self._lens_prior.lens.size_hw, is_prepared=False)
+
+    def _keep(self, frame: LiveFrame, follower: Follower, scale: float, is_measured: bool) -> Trajectory:
+        pose, lens = follower.pose.copy(), follower.lens
+        pose[:3, 3] *= scale
         columns: dict[str, Any] = {"frame_indices": [frame.frame_index], "timestamps": [frame.timestamp]}
         columns |= {"segments": [self.segment], "is_measured": [is_measured]}
         if lens is not None:
@@ -124,33 +125,3 @@ class RefinedStream:
             self._joined, self._recent = [*self._joined, Trajectory.concatenate(self._recent)], []
         self.count, self._last_time = self.count + 1, frame.timestamp
         return path
-
-
-class _Shot:
-    """Keeps the model's path and the measured one in step. `scale` is the model's length of one measured unit."""
-
-    def __init__(self, follower: Follower) -> None:
-        self.follower, self.model_time, self.scale = follower, -np.inf, 1.0
-        self._model_pose: np.ndarray | None = None
-        self._positions: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=SCALE_SPAN)  # the model's, and measured
-        self._products = self._squares = 0.0
-
-    def advance(self, picture: Picture, model_pose: np.ndarray | None) -> bool:
-        """Returns whether the pixels gave the frame's pose."""
-        step = np.eye(4)
-        if model_pose is not None and not is_finite(model_pose[None])[0]:
-            model_pose = None
-        if model_pose is not None:
-            step = step if self._model_pose is None else np.linalg.inv(self._model_pose) @ model_pose
-            step[:3, 3] /= self.scale
-            self._model_pose = model_pose
-        is_measured = self.follower.push(picture, step)
-        if not is_measured:
-            self._positions.clear()
-        elif model_pose is not None:
-            self._positions.append((model_pose[:3, 3], self.follower.pose[:3, 3].copy()))
-            by_model, measured = np.linalg.norm(np.subtract(self._positions[-1], self._positions[0]), axis=1)
-            self._products, self._squares = self._products + by_model * measured, self._squares + measured**2
-            if self._products > 0 and self._squares > MIN_TRAVEL**2:
-                self.scale = self._products / self._squares  # by least squares, so standing still counts for nothing
-        return is_measured
