@@ -47,7 +47,7 @@ $(LOWEST)/installed: setup.cfg
 	$(PYTHON) -m venv --clear $(LOWEST)
 	sed -n '/^quantize =/q; s/^ *\([A-Za-z0-9_-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg > $(LOWEST)/constraints.txt
 	$(LOWEST)/bin/pip install --quiet --no-compile --constraint $(LOWEST)/constraints.txt ".[app]" \
-		evo hypothesis playwright pycolmap pytest
+		evo httpx hypothesis playwright pycolmap pytest
 	touch $@
 
 test-lowest: $(LOWEST)/installed

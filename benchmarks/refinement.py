@@ -52,14 +52,18 @@ def errors(truth: Trajectory, path: Trajectory) -> tuple[float, float, float]:
     return 100 * ate / spread(truth), ate, rotation_error_deg(*poses)
 
 
-def accuracy(data: Path) -> None:
-    nano = CambrianP.from_pretrained("nano")
+def videos(data: Path) -> dict[str, tuple[Path, Trajectory]]:
     clips = {name: walk(data, name) for name in WALKS}
     clips["hololens"] = (
         data / "videos/indoor_walkthrough_hololens.mp4",
         Trajectory.load(data / "hololens/000/poses.txt"),
     )
-    clips |= {
+    return clips
+
+
+def accuracy(data: Path) -> None:
+    nano = CambrianP.from_pretrained("nano")
+    clips = videos(data) | {
         name: (data / name / frames, read_posed_clip(data / name).trajectory()) for name, frames in FOLDERS.items()
     }
     print("| Sequence | nano alone | Refined | Refined from no motion | Measured |")
@@ -70,6 +74,14 @@ def accuracy(data: Path) -> None:
         cells = ["{:.2f}%, {:.4f}, {:.2f} degrees".format(*errors(truth, path)) for path in paths]
         count = f"{refined.is_measured.sum()} of {len(refined)} in {refined.segments.max() + 1} segment(s)"
         print(f"| {name} | {' | '.join(cells)} | {count} |", flush=True)
+
+
+def streams(data: Path) -> None:
+    nano = CambrianP.from_pretrained("nano")
+    print("| Sequence | Refined stream | Offline | The model's own stream |")
+    for name, (video, truth) in videos(data).items():
+        paths = nano.poses(video, stream=True), nano.poses(video), nano.poses(video, stream=True, refine=False)
+        print(f"| {name} |", " | ".join(f"{errors(truth, path)[0]:.1f}%" for path in paths), "|", flush=True)
 
 
 def rooms() -> None:

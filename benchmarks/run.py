@@ -16,6 +16,7 @@ SECTIONS = (
     "video",
     "facade",
     "commands",
+    "interfaces",
     "refinement",
 )
 

@@ -1,5 +1,6 @@
 """Video that cannot be read twice: a pipe, a camera, or an RTSP or HTTP stream."""
 
+import errno
 import math
 import re
 import sys
@@ -116,10 +117,15 @@ class LiveVideo:
                     pass
                 if self._stopped.is_set():
                     break
-            self._is_recorded |= self._may_be_recorded and lead > 1  # a short one may end before it shows its lead
         except av.FFmpegError as error:
-            self.error = f"{self.name} broke off ({error.strerror})"
+            last = av.Packet()  # an empty one makes the decoder give its last frames
+            last.time_base = self._stream.time_base
+            self._packets.put((last, time.monotonic()))
+            # An HTTP stream of no stated length ends by closing, which FFmpeg calls an error too.
+            if not (error.errno == errno.EIO and self.name.lower().startswith("http") and self._container.size < 0):
+                self.error = f"{self.name} broke off ({error.strerror})"
         finally:
+            self._is_recorded |= self._may_be_recorded and lead > 1  # a short one may end before it shows its lead
             self._packets.put(None)
 
 

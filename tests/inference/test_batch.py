@@ -86,6 +86,7 @@ def test_a_second_run_redoes_only_what_changed(options, monkeypatch):
     assert second == run_batch("videos", "fresh", QUESTIONS, poses=True, refine=False, **options)
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_in_two_processes(options):
     for number in range(40):
         encode(Path(f"videos/more/{number}.mp4"), frames(4, number))

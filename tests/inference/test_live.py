@@ -43,16 +43,12 @@ def test_a_refined_stream_is_accurate_causal_and_no_worse_for_getting_every_fram
     stream, dense = streamed(nano, pixels, truth.timestamps)
     _, sparse = streamed(nano, pixels[::6], truth.timestamps[::6])
     own = nano.stream(refine=False).push(pixels[::6], truth.timestamps[::6])
-    errors = [relative_ate(truth[::6], replace_indices(path)) for path in (dense[::6], sparse, own)]
+    errors = [relative_ate(truth[::6], Trajectory(path.world_from_camera)) for path in (dense[::6], sparse, own)]
     assert dense.is_measured.all() and errors[0] < min(errors[1] + 0.01, errors[2] / 2)
     assert set(stream.ask("Which way did the camera turn?").frame_indices) <= set(range(0, len(pixels), 6))
 
     early = nano.poses(pixels[:40], stream=True, frame_rate=30, cuts=False)
     np.testing.assert_allclose(early.world_from_camera, dense.world_from_camera[:40], atol=1e-9)
-
-
-def replace_indices(path):
-    return Trajectory(path.world_from_camera, frame_indices=6 * np.arange(len(path)))
 
 
 def test_the_model_carries_a_stream_through_darkness_and_a_cut_starts_a_world(nano, room, monkeypatch):
