@@ -15,7 +15,7 @@ from pathlib import Path
 
 import httpx
 from openai import OpenAI
-from timing import SMOLVLM, looped_video, measure_command, row, sample_video
+from timing import SMOLVLM, measure_command, row, sample_video
 
 from cambrian_p import CambrianP
 from cambrian_p.processing.datasets.rooms.export import write_video
@@ -71,7 +71,8 @@ def batch() -> None:
 
 
 def live() -> None:
-    video, out = looped_video((480, 640), 60).resolve(), Path(scratch.name, "live.tum")
+    video, out = Path(scratch.name, "minute.ts"), Path(scratch.name, "live.tum")  # a format that a pipe can carry
+    write_video(Room("test", 1, (480, 640), 60), video)
     offline, _ = measure_command("pose", video, "--out", out)
     with video.open("rb") as file:
         ours = seconds_of(subprocess.run, [*COMMAND, "pose", "-", "--out", out], stdin=file, check=True)

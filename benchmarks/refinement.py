@@ -2,6 +2,7 @@
 
 python benchmarks/refinement.py accuracy REAL_DATA   errors on real sequences, from nano's path and from no motion
 python benchmarks/refinement.py rooms                and on unseen generated walks
+python benchmarks/refinement.py streams REAL_DATA    errors of refined streams, beside offline paths
 python benchmarks/refinement.py speed REAL_DATA      the whole command, beside stock pycolmap
 python benchmarks/refinement.py solver REAL_DATA     our bundle adjustment beside pycolmap's
 python benchmarks/refinement.py growth               time and memory on one minute and on ten
@@ -200,5 +201,12 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    jobs = {"accuracy": accuracy, "rooms": rooms, "speed": speed, "solver": solver, "growth": growth}
+    jobs = {
+        "accuracy": accuracy,
+        "rooms": rooms,
+        "streams": streams,
+        "speed": speed,
+        "solver": solver,
+        "growth": growth,
+    }
     jobs[sys.argv[1]](*map(Path, sys.argv[2:3]), *sys.argv[3:])

@@ -72,7 +72,7 @@ def build_api(model: CambrianP, name: str, settings: ServerSettings) -> FastAPI:
             scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="cambrian-p-request-")))
             try:
                 job = await _read_job(request, settings.max_body_mb, lambda parsed: chat.prepare(parsed, scratch))
-            except (ValueError, OSError, ClientDisconnect) as error:
+            except Exception as error:  # so that every error has the shape that clients read
                 raise _as_refusal(error) from None
             running = RunningJob(chat, job, model_thread, held.pop_all())
         completion = Completion(name, job)

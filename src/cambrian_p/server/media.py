@@ -29,10 +29,11 @@ class MediaFile:
         try:
             with open_image(self.path) as image:
                 width, height = image.size
+                if width * height > MAX_PIXELS:
+                    raise Refusal(400, f"{self.name} is {width} by {height}, over {MAX_PIXELS:,} pixels; shrink it.")
+                image.load()
         except (ValueError, OSError):
             raise Refusal(400, f"{self.name} is damaged or not a picture; send a JPEG, PNG or WebP.") from None
-        if width * height > MAX_PIXELS:
-            raise Refusal(400, f"{self.name} is {width} by {height}, over {MAX_PIXELS:,} pixels; make it smaller.")
         return str(self.path)
 
 
