@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ import tiny
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+# Single cases of tests whose other cases always run.
+SLOW_CASES = re.compile(
+    r"every_recipe_takes_real_steps\[(?!cambrian-p-7b]|.*-lora]|smolvlm2-cpu)|commands_run\[(nano|annotation)]"
+    r"|resumes_to_the_same_weights\[True|\[from_git]|videos\[walks/euroc|results_of_one_device\[.*-auto]"
+    r"|(checkpointing|train_the_same_weights)\[siglip_qwen]"
+)
 REAL_DATA = Path(__file__).parents[2] / "shared" / "real-data"
 
 
@@ -24,7 +31,11 @@ def is_slow(item):
     values = getattr(item, "callspec", None) and item.callspec.params.values()
     families = {value for value in values or () if isinstance(value, str) and value in tiny.FAMILIES}
     is_exempt = item.get_closest_marker("every_family") or item.get_closest_marker("gpu")
-    return item.get_closest_marker("slow") or (families - set(tiny.USUAL_FAMILIES) and not is_exempt)
+    return (
+        item.get_closest_marker("slow")
+        or SLOW_CASES.search(item.name)
+        or (families - set(tiny.USUAL_FAMILIES) and not is_exempt)
+    )
 
 
 def pytest_runtest_setup(item):

@@ -69,6 +69,7 @@ def test_tokens_and_logits_equal_those_of_the_stock_processor_and_model(backbone
     close(CambrianPForConditionalGeneration.from_pretrained(backbones[family])(**ours).logits, stock(**theirs).logits)
 
 
+@pytest.mark.slow
 def test_real_smolvlm_keeps_its_prompt_and_logits(real_data):
     video = read_video(real_data / "videos/apple_handheld.mp4", num_frames=2)
     stock_processor, processor = AutoProcessor.from_pretrained(SMOLVLM), CambrianPProcessor.from_backbone(SMOLVLM)
@@ -251,6 +252,7 @@ AutoModel.from_pretrained(f"{out}/again", trust_remote_code=True)
 """
 
 
+@pytest.mark.slow
 def test_checkpoints_load_where_the_package_is_not_installed(checkpoints, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "modules"))
     subprocess.run([sys.executable, "-c", WITHOUT_THE_PACKAGE, VIDEO, tmp_path, *checkpoints.values()], check=True)

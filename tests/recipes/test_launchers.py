@@ -56,7 +56,10 @@ def alone(recipes, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["ddp", "fsdp2", "zero3", pytest.param("zero2", marks=pytest.mark.slow)])
+@pytest.fixture(
+    scope="module",
+    params=["fsdp2", "zero3", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ddp", "zero2"))],
+)
 def launched(request, recipes, tmp_path_factory):
     """One launch runs every recipe, since starting takes longer than they do."""
     folder = tmp_path_factory.mktemp(request.param, numbered=False)

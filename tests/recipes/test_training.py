@@ -180,6 +180,7 @@ def test_parts_have_the_papers_rates_and_can_be_frozen(settings, family):
     }
 
 
+@pytest.mark.slow
 def test_the_loop_fits_a_clip_and_logs_its_errors(settings, backbones, manifest, monkeypatch):
     monkeypatch.setattr("trl.trainer.base_trainer.send_telemetry", pytest.fail)
     monkeypatch.delenv("CI", raising=False)
