@@ -44,7 +44,8 @@ def test_a_refined_stream_is_accurate_causal_and_no_worse_for_getting_every_fram
     _, sparse = streamed(nano, pixels[::6], truth.timestamps[::6])
     own = nano.stream(refine=False).push(pixels[::6], truth.timestamps[::6])
     errors = [relative_ate(truth[::6], Trajectory(path.world_from_camera)) for path in (dense[::6], sparse, own)]
-    assert dense.is_measured.all() and errors[0] < min(errors[1] + 0.01, errors[2] / 2)
+    assert dense.is_measured.all() and errors[0] < min(errors[1:])
+    assert relative_ate(truth, dense[30:]) < 0.03  # once a second of motion has shown the depths
     assert set(stream.ask("Which way did the camera turn?").frame_indices) <= set(range(0, len(pixels), 6))
 
     early = nano.poses(pixels[:40], stream=True, frame_rate=30, cuts=False)
