@@ -51,6 +51,7 @@ def started(*words: str) -> Iterator[str]:
 
 def conversation() -> None:
     model, video = CambrianP.from_pretrained(SMOLVLM), sample_video((480, 640), 20)
+    model.ask(video, TURN, 4, 8)  # the first call prepares the kernels
     watched = model.watch(video, 4)
     ours = sum(seconds_of(watched.chat, message, 8) for message in MESSAGES)
     opening = [{"type": "video", "video": video, "num_frames": 4}, {"type": "text", "text": MESSAGES[0]}]

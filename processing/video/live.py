@@ -119,7 +119,7 @@ class LiveVideo:
                     break
         except av.FFmpegError as error:
             last = av.Packet()  # an empty one makes the decoder give its last frames
-            last.time_base = self._stream.time_base
+            last.time_base = self._stream.time_base or Fraction(1)
             self._packets.put((last, time.monotonic()))
             # An HTTP stream of no stated length ends by closing, which FFmpeg calls an error too.
             if not (error.errno == errno.EIO and self.name.lower().startswith("http") and self._container.size < 0):
