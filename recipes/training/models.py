@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from transformers import set_seed
+from transformers.integrations import is_deepspeed_zero3_enabled
 
 from ...inference.defaults import resolve
 from ...inference.loading import bitsandbytes_config
@@ -83,6 +84,8 @@ def load_for_training(name: str | Path | None, args: CambrianPTrainingConfig) ->
         options["quantization_config"] = bitsandbytes_config("4bit", compute_dtype)
     with fetching(name):
         stored = load_config(name, **_hub(args))
+        if stored.family == "qwen3_vl_moe" and is_deepspeed_zero3_enabled():  # its loader does not transpose them
+            raise ValueError(f"ZeRO-3 cannot load the experts of {name}; use the launcher file fsdp2.")
         settings = _settings(args, stored.has_pose_head)
         model = CambrianPForConditionalGeneration.from_backbone(name, **options, **settings)
     if has_unmerged_adapter(model):

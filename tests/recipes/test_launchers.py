@@ -22,6 +22,7 @@ COMMON = GRADIENT_STEP | dict.fromkeys(RATES, 0.01) | {"max_steps": 2, "gradient
 COMMON |= {"interleave_ratio": 0, "num_frames": 3, "bf16": False, "save_strategy": "no", "disable_tqdm": True}
 COMMON |= {"eval_strategy": "steps", "eval_steps": 2}
 USUAL = ("nano", "smolvlm", "lora")  # nano is of the released family
+REFUSED = ("zero3", "qwen3_vl_moe")
 RESUMABLE = {"optim": "adamw_torch", "save_strategy": "steps", "save_steps": 1, "bf16": True}
 
 
@@ -64,7 +65,8 @@ def launched(request, recipes, tmp_path_factory):
     """One launch runs every recipe, since starting takes longer than they do."""
     folder = tmp_path_factory.mktemp(request.param, numbered=False)
     resumed = recipes["new heads"] | {"resume_from_checkpoint": str(folder / "new heads/checkpoint-1")}
-    files = [written(folder, name, values) for name, values in (recipes | {"resumed": resumed}).items()]
+    runs = {name: values for name, values in recipes.items() if (request.param, name) != REFUSED}
+    files = [written(folder, name, values) for name, values in (runs | {"resumed": resumed}).items()]
     with pytest.MonkeyPatch.context() as patch:
         if request.param.startswith("zero"):
             patch.setenv("PYTHONPATH", str(DEEPSPEED), prepend=os.pathsep)
@@ -85,6 +87,8 @@ def validation(folder):
     "name", [*USUAL, *(pytest.param(one, marks=pytest.mark.slow) for one in FAMILIES if one not in USUAL)]
 )
 def test_two_processes_give_the_update_and_the_validation_of_one(launched, alone, recipes, name):
+    if (launched.name, name) == REFUSED:
+        pytest.skip("training refuses this pair")
     start, expected, found = map(weights, (recipes[name]["model_name_or_path"], alone / name, launched / name))
     assert max((expected[key] - start[key]).abs().max() for key in start) > 1e-3
     torch.testing.assert_close(found, expected, atol=5e-6, rtol=0)
