@@ -136,3 +136,22 @@ def was_written_here(path: Path) -> bool:
         rb'glTF.*"generator": "cambrian-p"',
     )
     return any(re.match(mark, head, re.DOTALL) for mark in marks)
+
+
+class GrowingPath:
+    """A path's pieces, joined now and then: a `Trajectory` for each pose takes ten times the memory."""
+
+    JOINED_EVERY = 256
+
+    def __init__(self) -> None:
+        self._joined: list[Trajectory] = []
+        self._recent: list[Trajectory] = []
+
+    def add(self, piece: Trajectory) -> None:
+        self._recent.append(piece)
+        if len(self._recent) == self.JOINED_EVERY:
+            self._joined.append(Trajectory.concatenate(self._recent))
+            self._recent = []
+
+    def whole(self) -> Trajectory:
+        return Trajectory.concatenate(self._joined + self._recent)

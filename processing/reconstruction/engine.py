@@ -1,8 +1,9 @@
 """From a video's frames to a measured `Shot` for each stretch between its cuts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +16,7 @@ from .solver.lens import LensPrior
 from .tracking.pictures import Picture
 from .tracking.tracker import Tracker, is_continuous
 
+T = TypeVar("T")
 Progress = Callable[[float], object]  # is told the share of the work that is done
 TRACKING_SHARE = 0.5  # of a shot's time
 
@@ -65,16 +67,25 @@ def measure_shots(
 
 
 def _read(source: FrameSource, indices: np.ndarray, size_hw: tuple[int, int], cuts: bool) -> Iterator[_Frame]:
-    def prepare(_: int, frame: np.ndarray) -> Picture:
-        return Picture.from_frame(frame, size_hw)
+    def prepare(index: int, frame: np.ndarray) -> tuple[int, Picture]:
+        return index, Picture.from_frame(frame, size_hw)
 
-    if cuts:
-        pictures = with_cuts(source, indices.tolist(), prepare, spare_blanks=True)
-    else:
-        pictures = ((picture, False) for picture in source.stream(indices.tolist(), prepare))
-    shot, previous = 0, None
-    for index, (picture, is_cut) in zip(indices.tolist(), pictures, strict=True):
-        # The detector also fires where a video repeats its frames.
-        shot += is_cut and previous is not None and not is_continuous(previous, picture)
-        previous = picture
+    shot = 0
+    for index, picture, is_cut in read_pictures(source, indices.tolist(), prepare, cuts):
+        shot += is_cut
         yield _Frame(shot, index, picture)
+
+
+def read_pictures(
+    source: FrameSource, indices: Sequence[int], prepare: Callable[[int, np.ndarray], tuple[T, Picture]], cuts: bool
+) -> Iterator[tuple[T, Picture, bool]]:
+    """What `prepare` makes of each frame in the decoder's threads, and whether a scene cut came before it."""
+    if cuts:
+        frames = with_cuts(source, indices, prepare, spare_blanks=True)
+    else:
+        frames = ((prepared, False) for prepared in source.stream(indices, prepare))
+    previous = None
+    for (own, picture), is_cut in frames:
+        # The detector also fires where a video repeats its frames.
+        yield own, picture, is_cut and previous is not None and not is_continuous(previous, picture)
+        previous = picture

@@ -20,7 +20,7 @@ from ..processing.files.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from ..processing.geometry.calibration import read_distortion, read_intrinsics
 from ..processing.geometry.formats.writing import to_tum
 from ..processing.geometry.trajectory import Trajectory
-from ..processing.geometry.trajectory_output import TrajectoryOutput
+from ..processing.geometry.trajectory_output import GrowingPath, TrajectoryOutput
 from ..processing.video.cuts import find_cuts
 from ..processing.video.live import LiveFrame, LiveVideo, is_live
 from ..processing.video.opening import open_video
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from ..processing.reconstruction.reconstruction import Reconstruction
 
 STANDARD_OUTPUT = Path("-")
-JOINED_EVERY = 256  # pieces of a path
 
 
 def run_ask(args: argparse.Namespace) -> None:
@@ -161,14 +160,13 @@ def _collect(pieces: Iterable[Trajectory], out: Path | None, is_printed: bool) -
     """A path that arrives in pieces, which are saved or printed as they come."""
     if out:
         return TrajectoryOutput(out).save_growing(pieces)
-    parts: list[Trajectory] = []
-    for number, piece in enumerate(pieces, 1):
+    path, previous = GrowingPath(), None
+    for piece in pieces:
         if is_printed:
-            print(to_tum(piece, after=parts[-1] if parts else None), end="", flush=True)
-        parts.append(piece)
-        if not number % JOINED_EVERY:  # a piece for each pose would take ten times the memory
-            parts[-JOINED_EVERY:] = [Trajectory.concatenate(parts[-JOINED_EVERY:])]
-    return Trajectory.concatenate(parts), []
+            print(to_tum(piece, after=previous), end="", flush=True)
+        path.add(piece)
+        previous = piece
+    return path.whole(), []
 
 
 def _rough_path(args: argparse.Namespace) -> Trajectory:

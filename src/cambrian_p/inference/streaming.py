@@ -42,8 +42,8 @@ def _locked(method: Callable[Concatenate["Stream", P], T]) -> Callable[Concatena
 
 def pushed_frames(
     frames: ImageInput | Sequence[ImageInput], timestamps: ArrayLike | None, count: int, fps: float, last_time: float
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """The RGB images and times of a push that follows `count` frames."""
+) -> list[LiveFrame]:
+    """The frames of a push that follows `count` frames."""
     is_several = isinstance(frames, list | tuple) or getattr(frames, "ndim", 0) == 4
     images = [to_rgb(frame) for frame in cast(Sequence[ImageInput], frames if is_several else [frames])]
     times = (count + np.arange(len(images))) / fps if timestamps is None else np.atleast_1d(timestamps).astype(float)
@@ -51,7 +51,7 @@ def pushed_frames(
         raise ValueError(f"Got {len(images)} frames and {len(times)} timestamps; push one or more, with one each.")
     if not np.isfinite(times).all() or (np.diff([last_time, *times]) < 0).any():
         raise ValueError("Timestamps must be finite, and must not go back.")
-    return images, times
+    return list(map(LiveFrame, range(count, count + len(images)), times.tolist(), images))
 
 
 class Stream:
@@ -76,9 +76,7 @@ class Stream:
     def push(self, frames: ImageInput | Sequence[ImageInput], timestamps: ArrayLike | None = None) -> Trajectory:
         """Add a frame, or a list or array of them. Returns their poses, each from the frames up to its own."""
         last_time = self._kept[-1].timestamp if self._kept else -np.inf
-        images, times = pushed_frames(frames, timestamps, self.count, self.fps, last_time)
-        numbered = enumerate(zip(times.tolist(), images, strict=True), self.count)
-        return self.add(*(LiveFrame(index, *frame) for index, frame in numbered))
+        return self.add(*pushed_frames(frames, timestamps, self.count, self.fps, last_time))
 
     @_locked
     def add(self, *frames: LiveFrame) -> Trajectory:

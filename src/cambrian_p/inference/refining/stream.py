@@ -1,7 +1,7 @@
 """A stream whose poses are measured from the pixels of the frames so far."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,11 @@ from threadpoolctl import ThreadpoolController
 
 from ...processing.cancelling import check_cancelled
 from ...processing.geometry.trajectory import Trajectory
+from ...processing.geometry.trajectory_output import GrowingPath
+from ...processing.reconstruction.engine import read_pictures
 from ...processing.reconstruction.live.follower import Follower
 from ...processing.reconstruction.reconstruction import lens_prior
 from ...processing.reconstruction.tracking.pictures import Picture
-from ...processing.reconstruction.tracking.tracker import is_continuous
-from ...processing.video.cuts import with_cuts
 from ...processing.video.images import ImageInput
 from ...processing.video.live import LiveFrame
 from ...processing.video.sources import FrameSource, ImageSequence
@@ -22,8 +22,6 @@ from ..answers import Answers
 from ..defaults import MAX_NEW_TOKENS
 from ..streaming import Stream, pushed_frames
 from .guide import Guide
-
-_JOINED_EVERY = 256  # poses; a `Trajectory` for each would take ten times the memory
 
 
 class RefinedStream:
@@ -36,8 +34,7 @@ class RefinedStream:
         self.model_stream, self._known_lens = model_stream, (intrinsics, distortion)
         self._is_metric = model_stream.model.config.is_metric
         self.count, self.segment, self._last_time = 0, 0, -np.inf
-        self._joined: list[Trajectory] = []
-        self._recent: list[Trajectory] = []
+        self._path = GrowingPath()
         self._shot: tuple[Guide, Follower] | None = None
         self._size_hw: tuple[int, int] | None = None
         self._lock, self._thread_pools = threading.RLock(), ThreadpoolController()
@@ -45,9 +42,8 @@ class RefinedStream:
     def push(self, frames: ImageInput | Sequence[ImageInput], timestamps: ArrayLike | None = None) -> Trajectory:
         """Add a frame, or a list or array of them. Returns their poses, each from the frames up to its own."""
         with self._lock:
-            images, times = pushed_frames(frames, timestamps, self.count, self.model_stream.fps, self._last_time)
-            numbered = enumerate(zip(times.tolist(), images, strict=True), self.count)
-            return Trajectory.concatenate([self.add(LiveFrame(index, *frame)) for index, frame in numbered])
+            pushed = pushed_frames(frames, timestamps, self.count, self.model_stream.fps, self._last_time)
+            return Trajectory.concatenate([self.add(frame) for frame in pushed])
 
     def add(self, frame: LiveFrame, picture: Picture | None = None) -> Trajectory:
         """`push` for one frame that has its own index, and perhaps its `picture` for the tracker."""
@@ -74,20 +70,13 @@ class RefinedStream:
             frame = LiveFrame(index, float(source.timestamps[index]), pixels)
             return frame, self._picture(pixels)
 
-        frames: Iterable[tuple[tuple[LiveFrame, Picture], bool]]
-        if cuts and source.may_have_cuts:
-            frames = with_cuts(source, source.span, prepare, spare_blanks=True)
-        else:
-            frames = ((prepared, False) for prepared in source.stream(source.span, prepare))
-        previous = None
-        for (frame, picture), is_cut in frames:
-            if is_cut and previous is not None and not is_continuous(previous, picture):
+        for frame, picture, is_cut in read_pictures(source, source.span, prepare, cuts and source.may_have_cuts):
+            if is_cut:
                 self.cut()
-            previous = picture
             pose = self.add(frame, picture)
             if wanted is None or frame.frame_index in wanted:
                 yield pose.with_files(source)
-            self._recent.clear()  # the caller keeps what it wants
+            self._path = GrowingPath()  # the caller keeps what it wants
 
     def cut(self) -> None:
         """Start a new segment, with a world and a lens of its own, at the next frame."""
@@ -101,7 +90,7 @@ class RefinedStream:
         with self._lock:
             if not self.count:
                 raise ValueError("The stream has no frames yet; push some first.")
-            return Trajectory.concatenate(self._joined + self._recent)
+            return self._path.whole()
 
     def ask(self, questions: str | Sequence[str], max_new_tokens: int = MAX_NEW_TOKENS, **sampling: Any) -> Answers:
         """As on `Stream`, from the frames that the model got."""
@@ -120,8 +109,6 @@ class RefinedStream:
         columns |= {"segments": [self.segment], "is_measured": [is_measured]}
         if lens is not None:
             columns |= {"intrinsics": [lens.intrinsics(frame.pixels.shape[:2])], "distortion": [lens.distortion]}
-        self._recent.append(path := Trajectory(pose[None], size_hw=self._size_hw, is_metric=self._is_metric, **columns))
-        if len(self._recent) == _JOINED_EVERY:
-            self._joined, self._recent = [*self._joined, Trajectory.concatenate(self._recent)], []
+        self._path.add(path := Trajectory(pose[None], size_hw=self._size_hw, is_metric=self._is_metric, **columns))
         self.count, self._last_time = self.count + 1, frame.timestamp
         return path
